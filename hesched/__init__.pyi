@@ -24,6 +24,7 @@ from .pipeline.comparison import Comparison as Comparison
 from .pipeline.exporting import export as export
 from .pipeline.loop import compare as compare
 from .pipeline.loop import compile as compile
+from .pipeline.simulating import simulate as simulate
 from .pipeline.streaming import StreamValidation as StreamValidation
 from .pipeline.streaming import validate_stream as validate_stream
 from .pipeline.validation import Validation as Validation
@@ -37,6 +38,8 @@ from .plots.pareto import pareto as pareto
 from .plots.placement import plot_placement as plot_placement
 from .plots.predictions import plot_predictions as plot_predictions
 from .profiling.keys import recorded_platform as recorded_platform
+from .profiling.noise import Noise as Noise
+from .profiling.noise import perturb as perturb
 from .profiling.problems import build_problem as build_problem
 from .profiling.profiler import profile as profile
 from .profiling.robustness import robustness as robustness
@@ -51,7 +54,8 @@ from .scheduling.model.plan import Trace as Trace
 from .scheduling.model.plan import load_plan as load_plan
 from .scheduling.model.plan import load_trace as load_trace
 from .scheduling.model.problem import Problem as Problem
-from .scheduling.plans import simulate as simulate
+from .scheduling.online.policy import policy as policy
+from .scheduling.online.state import RunState as RunState
 from .scheduling.scheduler import scheduler as scheduler
 from .scheduling.schedulers.composed import ListScheduler as ListScheduler
 from .scheduling.schedulers.he import HEScheduler as HEScheduler

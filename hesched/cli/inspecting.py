@@ -154,9 +154,11 @@ def _print_op(plan: "hs.Plan", op: "OpExplanation") -> None:
 def _wait_in_words(plan: "hs.Plan", wait: "Wait") -> str:
     if wait.reason == "release":
         return f"It waited {plan.format_time(wait.duration)} for its release."
+    length = plan.format_time(wait.duration)
+    if wait.reason == "decision":
+        return f"It waited {length} for the policy to decide" + (f", after {_named(wait.on)}." if wait.on else ".")
     if wait.on is None:
         return "It waited for nothing."
-    length = plan.format_time(wait.duration)
     if wait.reason == "launch":
         return f"It waited {length} for its launch."
     if wait.reason == "lane":

@@ -22,7 +22,7 @@ from hesched.scheduling.model import Plan, Problem
 from hesched.scheduling.model.frames import Demand
 from hesched.scheduling.model.plan import load_plan
 from hesched.scheduling.one.table import read_table
-from hesched.scheduling.plans import simulate
+from hesched.scheduling.plans import replayed
 from hesched.scheduling.scheduler import Scheduler
 from hesched.scheduling.schedulers.he_onert import OnertScheduler
 from hesched.scheduling.specs import Aim
@@ -71,7 +71,7 @@ class SavedPlan(NamedTuple):
         return name
 
     def schedule(self, problem: Problem, executor: str | None) -> Plan:
-        return simulate(problem, self.plan, executor)
+        return replayed(problem, self.plan, executor)
 
 
 def load_models(models: Sequence[str], shapes: Shapes, inputs: Path | None = None, plan: Path | None = None) -> Graph:

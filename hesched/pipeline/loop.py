@@ -35,7 +35,7 @@ from hesched.runtime.model import CompiledModel
 from hesched.runtime.streaming import checked_stream
 from hesched.scheduling.model import Plan, Problem, executor_named
 from hesched.scheduling.model.objectives import THROUGHPUT
-from hesched.scheduling.plans import simulate
+from hesched.scheduling.plans import replayed
 from hesched.scheduling.scheduler import Scheduler
 from hesched.scheduling.schedulers.he_onert import OnertScheduler
 from hesched.scheduling.schedulers.manual import ManualScheduler
@@ -59,7 +59,7 @@ def plan_network(graph: Graph, source: PlanSource, setup: Setup, db: ExecTime) -
     require(not (setup.platform.imported and setup.dumps.files), "--dot and --listing need a platform that can run")
     problem = _aimed(problem_of(graph, setup, db, [source])[0], setup, [source])
     if setup.demand and len(set(setup.demand.rates.values())) > 1 and problem.objective.name == THROUGHPUT:
-        plan = simulate(problem, source.schedule(weighted_by_rates(problem, setup.demand), setup.executor))
+        plan = replayed(problem, source.schedule(weighted_by_rates(problem, setup.demand), setup.executor))
     else:
         plan = source.schedule(problem, setup.executor)
     if setup.dumps.files:

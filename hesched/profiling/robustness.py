@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hesched.exectime import ExecTime, Key
+from hesched.exectime import ExecTime
+from hesched.profiling.noise import factors, sample_factors
 from hesched.scheduling.model import Plan, Problem
 from hesched.scheduling.simulation.simulator import decisions_of, require_completion, simulated
 from hesched.support.errors import require
@@ -23,20 +24,12 @@ def robustness(
     require_completion(problem, placement, simulated(problem, placement))
     random, expected = np.random.default_rng(seed), placement.durations(problem)
     if isinstance(noise, ExecTime):
-        require(
-            problem.costs.timings or not problem.tasks,
-            "only a problem that build_problem has just made knows its samples",
-        )
         durations = np.tile(expected, (runs, 1))
         for task in range(problem.graph.first_permute):
-            place = placement.device[task], placement.backend[task]
-            batches = [x for x in noise.batches(Key._make(problem.costs.timings[task, *place])) if not x.is_superseded]
-            samples = [seconds for x in [x for x in batches if not x.is_disturbed] or batches for seconds in x.seconds]
-            require(samples, f"{noise.path} has no samples of {problem.tasks[task]!r}")
-            durations[:, task] = random.choice(samples, runs) * (expected[task] / (np.median(samples) or 1.0))
+            place = task, placement.device[task], placement.backend[task]
+            durations[:, task] *= random.choice(sample_factors(problem, noise, place), runs)
         draws = iter(durations)
     else:
         require(0 <= noise < np.inf, f"the spread must be finite, and not negative, not {noise}")
-        sigma = np.sqrt(np.log1p(noise**2))
-        draws = (expected * random.lognormal(-(sigma**2) / 2, sigma, len(expected)) for _ in range(runs))
+        draws = (expected * factors(noise, random, expected.shape) for _ in range(runs))
     return np.array([simulated(problem, placement, drawn).makespan for drawn in draws])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from hesched.scheduling.model import Plan, Problem
 from hesched.scheduling.model.objectives import ENERGY, MAKESPAN, DeadlineError
-from hesched.scheduling.plans import simulate
+from hesched.scheduling.plans import replayed
 from hesched.scheduling.scheduler import Scheduler
 from hesched.scheduling.specs import Aim, make_scheduler
 
@@ -36,7 +36,7 @@ def front_of(
         chosen = make_scheduler(scheduler, 0, Aim(objective, deadline))
         return chosen.schedule(problem.aiming_at(objective, deadline), executor)
 
-    fastest, cheapest = simulate(frugal, plan_for(MAKESPAN)), plan_for(ENERGY)
+    fastest, cheapest = replayed(frugal, plan_for(MAKESPAN)), plan_for(ENERGY)
     plans, gaps = [fastest, cheapest], [_Gap(fastest.makespan, cheapest.makespan)]
     with suppress(DeadlineError):
         plans.insert(0, plan_for(ENERGY, fastest.makespan))

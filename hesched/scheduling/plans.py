@@ -17,19 +17,14 @@ from hesched.scheduling.simulation.events import Simulation
 from hesched.scheduling.simulation.simulator import decisions_of, executed, require_completion, simulated
 from hesched.scheduling.simulation.steady_state import period_of
 from hesched.scheduling.ties import is_sooner
-from hesched.support.errors import require, require_type
+from hesched.support.errors import require
 
 _OPTIMALITY_GAP = 1e-6
 """A solver rounds its times, so its bound can fall this far short of a plan that is optimal."""
 
 
-def simulate(problem: Problem, plan: Plan, executor: str | None = None) -> Plan:
-    """The plan with the times that it has on ``problem``, under its own executor or another.
-
-    Only its decisions are read: devices, backends, ranks, the order of the tasks, and any planned order on links.
-    """
-    require_type("problem", problem, Problem)
-    require_type("plan", plan, Plan)
+def replayed(problem: Problem, plan: Plan, executor: str | None = None) -> Plan:
+    """The plan's decisions with the times that they have on ``problem``, under its own executor or another."""
     problem = problem.aiming_as(plan)
     lowered, placement = decisions_of(problem, plan, executor)
     check_devices(lowered, placement.device)
@@ -40,7 +35,11 @@ def simulate(problem: Problem, plan: Plan, executor: str | None = None) -> Plan:
 
 def checked_plan(problem: Problem, placement: Placement, scheduler: str) -> Plan:
     lowered, placement = executed(problem, placement)
-    simulation = simulated(lowered, placement)
+    return plan_of(problem, lowered, placement, simulated(lowered, placement), scheduler)
+
+
+def plan_of(problem: Problem, lowered: Problem, placement: Placement, simulation: Simulation, scheduler: str) -> Plan:
+    """``checked_plan`` for what has been simulated already."""
     plan = _plan(problem, lowered, placement, simulation, scheduler)
     check_claim(lowered, placement, Claim(simulation.start, simulation.finish, simulation.copies, simulation.makespan))
     return plan
@@ -76,6 +75,8 @@ def _plan(problem: Problem, lowered: Problem, placement: Placement, simulation: 
         subgraphs=_subgraphs(lowered, simulation),
         executor=problem.machine.executor.name,
         link_order="released" if placement.link_order is None else "planned",
+        fetch=placement.fetch,
+        callback=placement.callback,
         devices=problem.devices,
         origin=problem.origin,
         tasks=Deferred(len(problem.tasks), lambda: _task_slots(problem, placement, simulation)),

@@ -6,6 +6,7 @@ import pkgutil
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
 from inspect import Parameter, Signature
@@ -44,10 +45,22 @@ class Scheduler(ABC):
     def schedule(self, problem: Problem, executor: str | None = None) -> Plan:
         """A plan, timed by the simulator and passed by the checker."""
         require_type("problem", problem, Problem)
-        problem = problem.under(executor)
-        # A sum that overflows is infinite, and so loses every choice. If the plan has one, the simulator says so.
-        with located(f"scheduler {self.label}"), np.errstate(over="ignore"):
-            return checked_plan(problem, fitted(problem, self.place(problem)), self.label)
+        return played(self, problem, problem, executor)
+
+    def _play(self, problem: Problem, actual: Problem) -> Plan:
+        placement = fitted(problem, self.place(problem))
+        if actual is not problem:  # What it proved holds for the estimates alone.
+            placement = replace(placement, proven_bound=None)
+        return checked_plan(actual, placement, self.label)
+
+
+def played(scheduler: Scheduler, problem: Problem, actual: Problem, executor: str | None = None) -> Plan:
+    """The scheduler decides on ``problem``, and its plan has the times of ``actual``."""
+    is_true, problem = actual is problem, problem.under(executor)
+    actual = problem if is_true else actual.under(problem.machine.executor.name)
+    # A sum that overflows is infinite, and so loses every choice. If the plan has one, the simulator says so.
+    with located(f"scheduler {scheduler.label}"), np.errstate(over="ignore"):
+        return scheduler._play(problem.as_expected, actual)
 
 
 @cache
@@ -160,9 +173,10 @@ def _import_installed() -> None:
             warn(f"the installed scheduler {entry.name} ({entry.value}) is left out: {error}")
 
 
-class FunctionScheduler(Scheduler):
+class UsersFunction(Scheduler):
     function: ClassVar[Callable[..., object]]
-    insertion: ClassVar[bool]
+    takes: ClassVar[str]
+    """Its first two parameters, in words."""
 
     def __init__(self, /, **options: Any) -> None:
         try:
@@ -174,6 +188,11 @@ class FunctionScheduler(Scheduler):
     @property
     def label(self) -> str:
         return self.label_with(**self.options)
+
+
+class FunctionScheduler(UsersFunction):
+    takes = "a problem and a board"
+    insertion: ClassVar[bool]
 
     def place(self, problem: Problem) -> Placement:
         board = Board(problem, self.insertion)
@@ -187,24 +206,29 @@ def scheduler(name: str, *, insertion: bool = True) -> Callable[[Callable[..., o
 
     It must place every task with ``board.place``. With ``insertion``, a task may go into a gap between others.
     """
-    require(isinstance(name, str), 'the decorator takes a name: @scheduler("name")')
+    return decorator("scheduler", name, FunctionScheduler, insertion=insertion)
+
+
+def decorator(
+    word: str, name: str, base: type[UsersFunction], **settings: object
+) -> Callable[[Callable[..., object]], type[Scheduler]]:
+    require(isinstance(name, str), f'the decorator takes a name: @{word}("name")')
 
     def add(function: Callable[..., object]) -> type[Scheduler]:
-        with located(f"scheduler {name}"):
+        with located(f"{word} {name}"):
             require(inspect.isfunction(function), f"the decorator goes above a function, not {function!r}")
             members = {
                 "function": staticmethod(function),
-                "insertion": insertion,
-                "__signature__": _options(function),
+                "__signature__": _options(function, base.takes),
                 "__doc__": function.__doc__ or "",
                 "__module__": function.__module__,
             }
-        return register(name)(type(function.__name__, (FunctionScheduler,), members))
+        return register(name)(type(function.__name__, (base,), members | settings))
 
     return add
 
 
-def _options(function: Callable[..., object]) -> Signature:
+def _options(function: Callable[..., object], takes: str) -> Signature:
     parameters = list(inspect.signature(function).parameters.values())
-    require(len(parameters) >= 2, "its function must take a problem and a board")
+    require(len(parameters) >= 2, f"its function must take {takes}")
     return Signature([option.replace(annotation=option_type(option, function)) for option in parameters[2:]])

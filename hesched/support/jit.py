@@ -91,9 +91,18 @@ def lean(function: Function) -> Function:
 
     With a tuple of twenty arrays as an argument, that counting can take ten times as long as the work.
     """
+    return _helper(function, is_inlined=True)
+
+
+def outlined(function: Function) -> Function:
+    """As ``lean``, for a large helper with several callers. It is compiled once, and takes its tuples by reference."""
+    return _helper(function, is_inlined=False)
+
+
+def _helper(function: Function, is_inlined: bool) -> Function:
     # As a plain jitable function it would be compiled again for each kind of caller, which doubles the wait.
     if not numba.config.DISABLE_JIT:
-        options = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+        options = {"forceinline": is_inlined, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
         dispatcher = _without_literals(numba.njit(error_model="numpy", **options)(function))
         _LEAN.append(dispatcher)
         infer_global(function, numba.types.Dispatcher(dispatcher))

@@ -1,8 +1,8 @@
 """What held each step of a plan back, and the chain of steps that decides its makespan.
 
-Every step starts when the last thing that it waits for lets it: an input, its lane, its launch or its release.
-Following that back from whatever finishes last gives the critical path. It has no gaps but the handoffs between lanes,
-and begins with the run or at a release.
+Every step starts when the last thing that it waits for lets it: an input, its lane, its launch, its release
+or a policy's decision. Following that back from whatever finishes last gives the critical path. It has no gaps but the
+handoffs between lanes, and begins with the run or at a release.
 
     cpu    [ a ][ c ]              [ d ]
     link        [a]             [b]            a, its copy, b, its copy, d.
@@ -26,7 +26,7 @@ from hesched.scheduling.model.placement import listed_copies, transfer_slots
 from hesched.scheduling.simulation import timing
 from hesched.scheduling.simulation.checker import check
 from hesched.scheduling.simulation.simulator import decisions_of, require_completion, simulated
-from hesched.scheduling.simulation.timing import INPUT, LANE, LAUNCH, REASONS, RELEASE
+from hesched.scheduling.simulation.timing import DECISION, INPUT, LANE, LAUNCH, REASONS, RELEASE
 from hesched.support.errors import PlanError, listing, require_type, warn
 
 _ROUNDING = 1e-9
@@ -135,6 +135,8 @@ class History:
         _, reason, item, handoff, _, ahead = self.simulation.waits[step].tolist()
         if reason == LAUNCH:
             return self.first_launch + step, handoff
+        if reason == DECISION:
+            return item, handoff
         if reason != INPUT:
             return ahead if reason == LANE else NONE, handoff
         copy, producer = self._copy_for(step, item), int(self.problem.graph.items.producer[item])

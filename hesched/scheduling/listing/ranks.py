@@ -1,12 +1,14 @@
 """The priorities that a list scheduler can take its tasks by. Each gives a rank by task, and the highest goes first."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from hesched.scheduling.model import Dataflow, Floats, Indices, Problem, group, ready_order, upward_ranks
 from hesched.scheduling.simulation.timing import CostModel, cost_model, link_piece, link_time
 from hesched.scheduling.ties import rounded
+from hesched.support.errors import InputError, require, require_among, users_code
 from hesched.support.jit import compiled
 
 
@@ -79,6 +81,30 @@ PRIORITIES: dict[str, Callable[[Problem], Floats]] = {
     "shortest": lambda problem: -mean_costs(problem),
     "listed": listed,
 }
+Priority = str | Callable[[Problem], Any]
+"""The name of one of those, or a user's function."""
+
+
+def require_priority(priority: Priority) -> None:
+    if not callable(priority):
+        require_among("priority", str(priority), PRIORITIES)
+
+
+def ranks_by(problem: Problem, priority: Priority) -> Floats:
+    if isinstance(priority, str):
+        return PRIORITIES[priority](problem)
+    with users_code():
+        given = priority(problem)
+    misfit = f"the priority must give one number for each of the {len(problem.tasks)} tasks"
+    try:
+        rank = np.array(given, np.float64)
+    except (TypeError, ValueError):
+        raise InputError(misfit) from None
+    require(rank.shape == (len(problem.tasks),), misfit)
+    if not np.isfinite(rank).all():
+        task = np.isfinite(rank).argmin()
+        raise InputError(f"task {problem.tasks[task]!r} has the priority {rank[task]}; it must be finite")
+    return rank
 
 
 @compiled

@@ -195,6 +195,14 @@ class Power(NamedTuple):
     idle: float = 0.0
 
 
+class Slowdown(NamedTuple):
+    """From this time on, the device's tasks take so many times their cost. With infinity, it has dropped out."""
+
+    device: int
+    time: float
+    factor: float
+
+
 @dataclass(frozen=True, eq=False)
 class Machine:
     devices: tuple[str, ...]
@@ -212,6 +220,10 @@ class Machine:
     """By device. One that is not listed draws nothing."""
     own_copying: frozenset[int] = frozenset()
     """The devices that copy to and from the host's memory themselves, and cannot compute meanwhile."""
+    slowdowns: tuple[Slowdown, ...] = ()
+    """In order of time. Schedulers are not told of them."""
+    callbacks: Mapping[str, float] = field(default_factory=dict)
+    """By the label of a policy in Python: what it takes to decide, after each task of a real run."""
 
     @classmethod
     def distributed(cls, links: Links) -> "Machine":
@@ -231,8 +243,20 @@ class Machine:
                 f"{self.devices[device]!r} does its own copying, so it needs a memory to itself, "
                 f"but {self.links.memories[memory]!r} {sharer}",
             )
+        object.__setattr__(self, "slowdowns", tuple(sorted(self.slowdowns, key=lambda change: change.time)))
+        gone = set()
+        for device, time, factor in self.slowdowns:
+            name = repr(self.devices[device])
+            require(0 <= time < np.inf, f"{name} cannot slow down at {time}: a time is finite, and not negative")
+            require(factor >= 1, f"{name} cannot slow down by {factor}: the factor is 1 or more")
+            require(device not in gone, f"{name} has dropped out by {time:g}, and cannot change its speed then")
+            gone |= {device} if factor == np.inf else set()
         if self.own_copying:
             object.__setattr__(self, "links", self.links.through_host(self.is_relayed))
+
+    @property
+    def dropouts(self) -> int:
+        return sum(change.factor == np.inf for change in self.slowdowns)
 
     @cached_property
     def is_relayed(self) -> Flags:

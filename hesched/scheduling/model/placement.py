@@ -10,7 +10,7 @@ import numpy as np
 from hesched.scheduling.model.arrays import NONE, Floats, Index, Indices
 from hesched.scheduling.model.backends import cheapest_backends
 from hesched.scheduling.model.machine import HOST
-from hesched.scheduling.model.plan import Plan, TransferSlot
+from hesched.scheduling.model.plan import Fetch, Plan, TransferSlot
 from hesched.scheduling.model.problem import Problem
 from hesched.scheduling.model.task_graph import ready_order
 from hesched.support.errors import InputError, PlanError, require_type
@@ -35,6 +35,9 @@ class Placement:
     """A figure of the problem's objective that the scheduler has proved that no plan can beat."""
     permuting_devices: Mapping[str, str] | None = None
     """By name, the device of each Permute. Without one, it goes by whichever of its readers is first in ``order``."""
+    fetch: Fetch | None = None
+    callback: float = 0.0
+    """As in a ``Plan``, where the decisions are those that an online policy came to."""
 
     @classmethod
     def on(cls, problem: Problem, device: Indices, order: Indices, rank: Floats | None = None) -> "Placement":
@@ -67,7 +70,9 @@ class Placement:
                 raise PlanError(f"task {slot.name!r}: {error}") from None
             rank[task] = slot.rank
         ranks, link_order = None if np.isnan(rank).any() else rank, _link_order(problem, plan, device)
-        return cls(device, backend, order, ranks, link_order, permuting_devices=plan.permuting_devices or None)
+        return cls(
+            device, backend, order, ranks, link_order, None, plan.permuting_devices or None, plan.fetch, plan.callback
+        )
 
     @property
     def ranks(self) -> Floats:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import InitVar, asdict, dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar, get_args
 
 from hesched.files.reading import Amount, PathLike, parse, read_json, require_version
 from hesched.files.writing import write_json
@@ -22,6 +22,9 @@ VERSION = 1
 LATEST = 1e300
 """Beyond this, arithmetic on times overflows."""
 FRAME_MARK = "#"
+Fetch = Literal["made", "ready", "taken"]
+FETCHES: tuple[Fetch, ...] = get_args(Fetch)
+"""A policy has an input copied as soon as it is made, once its task is ready, or when a device takes that task."""
 _SLOTS = "tasks", "transfers", "permutes", "frames"
 _LATER_FIELDS = (
     "link_order",
@@ -32,6 +35,8 @@ _LATER_FIELDS = (
     "period",
     "tardiness",
     "energy",
+    "fetch",
+    "callback",
 )
 """A file has these only where they are not at their defaults."""
 _EDITED: dict[str, Any] = {"edited": True, "status": "feasible", "link_order": "released"}
@@ -251,14 +256,28 @@ class Plan(Timeline):
     tardiness: float | None = None
     energy: float | None = None
     """These are ``None`` where the problem has no deadlines, or no powers. Energy is modelled, and not measured."""
+    fetch: Fetch | None = None
+    """Where an online policy made the decisions: when it has inputs copied."""
+    callback: float = 0.0
+    """The time that a policy written in Python takes to decide, after each task."""
+    policy: InitVar[Any] = None
+    """The ``Online`` whose outcome this is. With it, a real run decides for itself. No file has it."""
     timed: InitVar[Any] = None
     """The decisions that the times were worked out for. ``dataclasses.replace`` hands them on, but no file has them."""
 
-    def __post_init__(self, timed: Any) -> None:
+    def __post_init__(self, policy: Any, timed: Any) -> None:
         own = self._decisions
         object.__setattr__(self, "timed", timed or own)
         if timed and timed != own and timed.checksum() != own.checksum():
             vars(self).update(_EDITED)
+        object.__setattr__(self, "policy", None if self.edited else policy)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A user's policy need not be one that can be pickled."""
+        return vars(self) | {"policy": None}
+
+    def __deepcopy__(self, memo: object) -> "Plan":
+        return self
 
     @property
     def value(self) -> float:
@@ -400,7 +419,7 @@ def load_timeline(path: PathLike) -> Plan | Trace:
             require(
                 getattr(timeline, figure) is not None, f"its objective is {timeline.objective}, but it has no {figure}"
             )
-            for name in FIGURES.values():
+            for name in (*FIGURES.values(), "callback"):
                 require(0 <= (getattr(timeline, name) or 0) < LATEST, f"the {name} cannot be {getattr(timeline, name)}")
         for copy in timeline.transfers:
             require(0 <= copy.size < LATEST, f"{copy.name!r} cannot have size {copy.size}")

@@ -236,6 +236,11 @@ class Problem:
             return self
         return replace(self, machine=replace(self.machine, executor=executor_named(executor)))
 
+    @property
+    def as_expected(self) -> "Problem":
+        """What a scheduler is given: the same, but that no device slows down."""
+        return replace(self, machine=replace(self.machine, slowdowns=())) if self.machine.slowdowns else self
+
     def aiming_at(self, objective: str | None, deadline: float | None = None) -> "Problem":
         """The same problem, with plans to be judged by the objective of this name."""
         if objective is None and deadline is None:

@@ -14,7 +14,7 @@ from hesched.scheduling.model.arrays import NONE, Floats, Index, require_distinc
 from hesched.scheduling.model.costs import Constraints, Costs
 from hesched.scheduling.model.executors import PARALLEL, executor_named
 from hesched.scheduling.model.layouts import EITHER, FIRST, LAYOUTS, Layouts
-from hesched.scheduling.model.machine import Interference, Links, Machine, Overheads, Power
+from hesched.scheduling.model.machine import Interference, Links, Machine, Overheads, Power, Slowdown
 from hesched.scheduling.model.plan import Origin
 from hesched.scheduling.model.task_graph import Item, Items, Operands, TaskGraph
 from hesched.support import limits
@@ -67,6 +67,12 @@ class _Power(Entry):
     idle: Amount = 0.0
 
 
+class _Slowdown(Entry):
+    device: str
+    time: Amount
+    factor: Number | Literal["inf"]
+
+
 class _Interference(Entry):
     """The fields of ``Interference`` in the same order, under the keys that files have for them."""
 
@@ -99,12 +105,14 @@ class _ProblemFile(Entry):
     subgraph_delay: list[Amount | None] | None = None
     power: list[_Power | None] | None = None
     own_copying: list[bool | None] | None = None
+    slowdowns: list[_Slowdown] = []
     bandwidth: Rate | list[list[Rate | list[Rate]]] = 1.0
     latency: Rate | list[list[Rate | list[Rate]]] = 0.0
     link_sizes: list[Amount] = [0.0]
     exclusive_links: bool = False
     overheads: Overheads = Overheads()
     company: _Interference | None = None
+    callbacks: dict[str, Amount] = {}
     executor: str = PARALLEL.name
     origin: Origin | None = None
     tasks: list[_Task]
@@ -143,6 +151,10 @@ def _machine(file: _ProblemFile) -> Machine:
         subgraph_delay=_by_device(file, "subgraph_delay"),
         power={device: Power(each.busy, each.idle) for device, each in _by_device(file, "power").items()},
         own_copying=frozenset(device for device, copies in _by_device(file, "own_copying").items() if copies),
+        slowdowns=tuple(
+            Slowdown(Index("device", file.devices)(x.device), x.time, float(x.factor)) for x in file.slowdowns
+        ),
+        callbacks=file.callbacks,
     )
 
 
@@ -297,12 +309,14 @@ def document_of(
         subgraph_delay=_written_by_device(machine.subgraph_delay, devices),
         power=_written_by_device({device: each._asdict() for device, each in machine.power.items()}, devices),
         own_copying=[device in machine.own_copying for device in range(len(devices))] if machine.own_copying else None,
+        slowdowns=[_written_slowdown(each, devices) for each in machine.slowdowns] or None,
         bandwidth=_written_rates(links.bandwidth),
         latency=_written_rates(links.latency),
         link_sizes=links.sizes.tolist() if len(links.sizes) > 1 else None,
         exclusive_links=links.exclusive or None,
         overheads=asdict(machine.overheads) if machine.overheads != Overheads() else None,
         company=interference,
+        callbacks=dict(machine.callbacks) or None,
         executor=machine.executor.name if machine.executor != PARALLEL else None,
         origin=origin.to_dict() if origin else None,
         tasks=tasks,
@@ -316,6 +330,11 @@ def _present(**fields: Any) -> dict[str, Any]:
 
 def _written_by_device(amounts: Mapping[int, Any], devices: tuple[str, ...]) -> list[Any] | None:
     return list(map(amounts.get, range(len(devices)))) if amounts else None
+
+
+def _written_slowdown(slowdown: Slowdown, devices: tuple[str, ...]) -> dict[str, Any]:
+    factor = "inf" if slowdown.factor == math.inf else slowdown.factor
+    return {"device": devices[slowdown.device], "time": slowdown.time, "factor": factor}
 
 
 def _written_operands(operands: Operands) -> dict[str, Any]:

@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from hesched.scheduling.listing.board import Board
 from hesched.scheduling.listing.choices import CHOICES, place_by_rank
-from hesched.scheduling.listing.ranks import PRIORITIES, by_descending
-from hesched.scheduling.model import Floats, Placement, Problem
+from hesched.scheduling.listing.ranks import by_descending, ranks_by, require_priority
+from hesched.scheduling.model import Placement, Problem
 from hesched.scheduling.scheduler import Scheduler, register
-from hesched.support.errors import InputError, require, require_type, unknown, users_code
+from hesched.support.errors import require_among, require_type, users_code
 
 
 @register("list")
@@ -27,14 +25,14 @@ class ListScheduler(Scheduler):
         choice: str | Callable[[Board, int], int | str] = "earliest-finish",
         insertion: bool = True,
     ) -> None:
-        for kind, part, names in (("priority", priority, PRIORITIES), ("choice", choice, CHOICES)):
-            if not callable(part) and str(part) not in names:
-                raise unknown(kind, str(part), names)
+        require_priority(priority)
+        if not callable(choice):
+            require_among("choice", str(choice), CHOICES)
         require_type("insertion", insertion, bool)
         self.priority, self.choice, self.insertion = priority, choice, insertion
 
     def place(self, problem: Problem) -> Placement:
-        rank = self._ranks(problem)
+        rank = ranks_by(problem, self.priority)
         if isinstance(self.choice, str):
             return place_by_rank(problem, rank, CHOICES[self.choice](problem), self.insertion)
         board = Board(problem, self.insertion)
@@ -42,19 +40,3 @@ class ListScheduler(Scheduler):
             for task in by_descending(problem, rank).tolist():
                 board.place(task, self.choice(board, task))
         return board.placement(rank)
-
-    def _ranks(self, problem: Problem) -> Floats:
-        if isinstance(self.priority, str):
-            return PRIORITIES[self.priority](problem)
-        with users_code():
-            given = self.priority(problem)
-        misfit = f"the priority must give one number for each of the {len(problem.tasks)} tasks"
-        try:
-            rank = np.array(given, np.float64)
-        except (TypeError, ValueError):
-            raise InputError(misfit) from None
-        require(rank.shape == (len(problem.tasks),), misfit)
-        if not np.isfinite(rank).all():
-            task = np.isfinite(rank).argmin()
-            raise InputError(f"task {problem.tasks[task]!r} has the priority {rank[task]}; it must be finite")
-        return rank

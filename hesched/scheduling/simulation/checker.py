@@ -82,7 +82,10 @@ def check_claim(problem: Problem, placement: Placement, claim: Claim) -> None:
 
 def _check_lengths(problem: Problem, placement: Placement, claim: Claim, slack: float) -> None:
     cost = placement.durations(problem)
-    excess, allowed = claim.finish - claim.start - cost, _most_interference(problem, placement, cost)
+    excess, allowed = (
+        _work_done(problem, placement.device, claim, slack) - cost,
+        _most_interference(problem, placement, cost),
+    )
     if any(problem.machine.subgraph_delay.values()):
         delay = problem.machine.subgraph_delays[placement.device]
         has_paid = excess >= delay - slack
@@ -96,6 +99,18 @@ def _check_lengths(problem: Problem, placement: Placement, claim: Claim, slack: 
             f"task {problem.tasks[task]!r} runs from {claim.start[task]:g} to {claim.finish[task]:g}, "
             f"but costs {cost[task]:g} on {problem.devices[placement.device[task]]!r}{leeway}"
         )
+
+
+def _work_done(problem: Problem, device: Indices, claim: Claim, slack: float) -> Floats:
+    """By task: its length, less what its device's slowdowns took of that."""
+    work, speed = claim.finish - claim.start, np.ones(len(problem.devices))
+    for own, time, factor in problem.machine.slowdowns:
+        since = np.where(device == own, np.maximum(claim.finish - np.maximum(claim.start, time), 0.0), 0.0)
+        if factor == np.inf and (is_late := (device == own) & (claim.finish > time + slack)).any():
+            name = problem.tasks[is_late.argmax()]
+            raise PlanError(f"task {name!r} ends after {problem.devices[own]!r} has dropped out, at {time:g}")
+        work, speed[own] = work + since * (1 / factor - speed[own]), 1 / factor
+    return work
 
 
 def _check_subgraphs(problem: Problem, placement: Placement, claim: Claim, has_paid: Flags, slack: float) -> None:

@@ -6,17 +6,25 @@ other memory that needs it. So a link takes its copies in order of release, unle
 
 Under an executor that picks the first ready task, the devices' queues start empty, and a task's becoming ready is an
 event too.
+
+Under an online policy no task has a device at first. After the events of each moment the ``dispatcher`` decides, and
+its orders start the copies and fill the queues. A task's release and a device's dropping out are then events as well.
 """
 
 import heapq
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from hesched.scheduling.model import COPY, HOST, NONE, Copies, Flags, Floats, Indices, group
-from hesched.scheduling.simulation import timing
-from hesched.scheduling.simulation.timing import CostModel, Holds, Times
+from hesched.scheduling.simulation import dispatcher, timing
+from hesched.scheduling.simulation.dispatcher import FETCH, START
+from hesched.scheduling.simulation.knowledge import FRAMES, ORDERS, Knowledge
+from hesched.scheduling.simulation.timing import DECISION, CostModel, Hold, Holds, Times
+from hesched.scheduling.ties import is_sooner
 from hesched.support.jit import compiled, inlined, lean
+from hesched.support.references import by_reference
 
 WAIT = np.dtype(
     [("start", "f8"), ("reason", "i8"), ("item", "i8"), ("handoff", "f8"), ("duration", "f8"), ("ahead", "i8")]
@@ -46,16 +54,25 @@ class _Queues(NamedTuple):
     tail: Indices
 
 
-class _State(NamedTuple):
+class Progress(NamedTuple):
+    """How far a simulation has come."""
+
     times: Times
+    duration: Floats
+    order: Indices
+    position: Indices
+    """By task: its place in ``order``. It is empty unless lanes take the first ready task."""
     missing: Indices
     """By task: how many of its inputs have no time of arrival yet."""
     ready: Indices
-    """The tasks that miss none, in the order that they came to."""
+    """The tasks that miss none, in the order that they came to. It is empty where ``position`` is."""
+    completed: Indices
     is_released: Flags
     last_sent: Indices
     """By memory: the last item that was asked for there."""
+    queues: _Queues
     link_queues: _Queues
+    is_busy: Flags
     lane_free: Floats
     thread_free: Floats
     last_on_lane: Indices
@@ -63,10 +80,23 @@ class _State(NamedTuple):
     copies: Copies
     waits: Waits
     counts: Indices
-    """How much of ``ready`` and of ``copies`` is filled."""
 
 
-_READY, _COPIES = range(2)
+_READY, _ANNOUNCED, _COMPLETED, _COPIES = range(4)
+"""The places in ``counts``."""
+_Events = list[tuple[float, int]]
+"""A heap of times and codes. A task that finishes has its number. One that becomes ready or is released has a negative
+code, by its position. A device that drops out has one beyond those of the tasks."""
+
+
+class Truth(NamedTuple):
+    """What the tasks of an online run really take, whatever its policy believes."""
+
+    cost: Floats
+    """By task and device."""
+    permute: Floats
+    """By item, device and layout."""
+    callback: float
 
 
 @compiled
@@ -80,90 +110,181 @@ def run_events(
     records: bool | np.bool_,
 ) -> Simulation:
     """With ``first_ready``, ``order`` only ranks tasks that become ready together. ``link_order`` may be empty."""
-    flow, tasks, devices = model.flow, len(device), len(model.lane)
-    state = _initial_state(model, device, link_order, records)
-    position, lanes = np.empty(tasks, np.int64), np.empty(tasks, np.int64)
+    rules, tasks = by_reference(model), len(device)
+    lanes, links = np.empty(tasks, np.int64), np.empty(len(link_order), np.int64)
+    times = timing.no_times(rules, device)
     for place in range(tasks):
-        position[order[place]], lanes[place] = place, model.lane[device[order[place]]]
-    queues = _empty_queues(lanes, devices)
-    if not first_ready:
-        for place in range(tasks):
-            _enqueue(queues, lanes[place], order[place])
-    for item in range(len(flow.size)):
-        if flow.producer[item] == NONE:
-            _release(model, state, item)
+        lanes[place] = model.lane[device[order[place]]]
+    for row in range(len(link_order)):
+        links[row] = model.link_lane[
+            timing.source_of(rules, by_reference(times), link_order[row, 0]), link_order[row, 1]
+        ]
+    most_copies = len(model.flow.consumers.members) + len(model.flow.size)
+    progress = _no_progress(rules, times, duration, order, first_ready, lanes, links, most_copies, records)
+    state = by_reference(progress)
 
-    # An event is a time and a task that finishes then. One that becomes ready has a negative code, by its position.
+    for place in range(tasks):
+        if first_ready:
+            state.position[order[place]] = place
+        else:
+            _enqueue(state.queues, lanes[place], order[place])
+    for row in range(len(link_order)):
+        _enqueue(state.link_queues, links[row], link_order[row, 0])
+    for task in range(tasks):
+        state.missing[task] = len(group(model.flow.reads, task)) + 1
+        _deliver(state, task)
+    for item in range(len(model.flow.size)):
+        if model.flow.producer[item] == NONE:
+            _release(rules, state, item)
+    _advance(rules, state, _no_events(), None, None)
+    return outcome(model, progress)
+
+
+@compiled
+def online_progress(model: CostModel, most_copies: int, records: bool) -> Progress:
+    """A lane's queue holds the one task that it has taken."""
+    tasks, lanes = len(model.is_view), np.arange(len(model.lane))
+    times = timing.no_times(by_reference(model), np.full(tasks, NONE), True)
+    return _no_progress(
+        by_reference(model), times, np.zeros(tasks), np.arange(tasks), False, lanes, lanes[:0], most_copies, records
+    )
+
+
+@compiled
+def run_online(
+    model: CostModel, progress: Progress, knowledge: Knowledge, truth: Truth, planned: Indices
+) -> Iterator[None]:
+    """It pauses whenever a policy in Python has its turn. Each row of ``planned`` is queued beforehand."""
+    tasks, events = len(progress.missing), _no_events()
+    knowledge.now[0] = model.enter
+    dispatcher.begin(by_reference(knowledge), 0, 0, np.ones(tasks, np.bool_))
+    for row in range(len(planned)):
+        dispatcher.move(by_reference(knowledge), 0, planned[row, 0], planned[row, 1])
+    for task in range(len(model.release)):
+        if model.release[task] > 0:
+            heapq.heappush(events, (model.release[task], task - tasks))
+    for row in range(len(model.slowdowns)):
+        if model.slowdowns[row, 2] == np.inf:
+            heapq.heappush(events, (model.slowdowns[row, 1], tasks + int(model.slowdowns[row, 0])))
+    is_resumed = False
+    while _advance(
+        by_reference(model), by_reference(progress), events, by_reference(knowledge), by_reference(truth), is_resumed
+    ):
+        is_resumed = True
+        yield
+
+
+@inlined
+def _no_events() -> _Events:
     events = [(0.0, 0)]
     events.pop()  # It was only there to show numba the type.
-    is_busy, completed = np.zeros(devices, np.bool_), np.empty(tasks, np.int64)
-    announced, finished, end = 0, 0, model.enter
+    return events
+
+
+@inlined
+def _advance(
+    model: CostModel,
+    state: Progress,
+    events: _Events,
+    knowledge: Knowledge | None,
+    truth: Truth | None,
+    is_resumed: bool = False,
+) -> bool:
+    """Go on until the end, or else return ``True`` for a policy's Python code to have its turn."""
+    tasks, queues, decision = len(state.missing), state.queues, _last_decision(state, knowledge)
     while True:
-        while first_ready and announced < state.counts[_READY]:
-            task = state.ready[announced]
-            arrived = timing.task_inputs(model, state.times, task, device[task]).arrived.until
-            heapq.heappush(events, (max(arrived, 0.0), position[task] - tasks))
-            announced += 1
-        for lane in range(devices):
-            if not is_busy[lane] and queues.head[lane] < queues.tail[lane]:
+        while state.counts[_ANNOUNCED] < state.counts[_READY]:
+            task = state.ready[state.counts[_ANNOUNCED]]
+            arrived = timing.task_inputs(model, state.times, task, state.times.device[task]).arrived.until
+            heapq.heappush(events, (max(arrived, 0.0), state.position[task] - tasks))
+            state.counts[_ANNOUNCED] += 1
+        if knowledge is not None and truth is not None:
+            is_moment_over = len(events) == 0 or is_sooner(knowledge.now[0], events[0][0])
+            if is_moment_over:
+                dispatcher.push_fresh(knowledge)
+                if knowledge.rules.is_called and knowledge.counts[FRAMES] and not is_resumed:
+                    return True
+                dispatcher.deal(knowledge)
+                decision, is_resumed = _last_decision(state, knowledge), False
+                _obey(model, state, knowledge, truth, decision)
+        for lane in range(len(model.lane)):
+            if not state.is_busy[lane] and queues.head[lane] < queues.tail[lane]:
                 task = queues.steps[queues.head[lane]]
                 if state.missing[task] == 0:
-                    is_busy[lane] = True
-                    heapq.heappush(events, (_run_task(model, state, task, duration[task]), task))
-        if not events:
-            break
+                    state.is_busy[lane] = True
+                    finish = _run_task(model, state, task, decision)
+                    if finish < np.inf or not len(model.slowdowns):
+                        heapq.heappush(events, (finish if truth is None else finish + truth.callback, task))
+        if len(events) == 0:
+            return False
 
         now, code = heapq.heappop(events)
-        end = max(end, now)
-        task = code if code >= 0 else order[code + tasks]
-        lane = model.lane[device[task]]
-        if code < 0:
-            _enqueue(queues, lane, task)
+        if knowledge is not None:
+            knowledge.now[0] = max(knowledge.now[0], now)
+        if 0 <= code < tasks:
+            device = state.times.device[code]
+            _vacate(state, model.lane[device])
+            state.completed[state.counts[_COMPLETED]] = code
+            state.counts[_COMPLETED] += 1
+            if knowledge is None:
+                _release_results(model, state, code)
+            else:
+                dispatcher.finish(knowledge, device)
+        elif knowledge is None:
+            _enqueue(queues, model.lane[state.times.device[state.order[code + tasks]]], state.order[code + tasks])
+        elif code < 0:
+            dispatcher.unblock(knowledge, 0, code + tasks, NONE)
         else:
-            completed[finished] = task
-            finished += 1
-            is_busy[lane] = False
-            queues.head[lane] += 1
-            _release_results(model, state, task)
+            _drop_out(state, knowledge, code - tasks)
 
-    times, copies = state.times, state.copies[: state.counts[_COPIES]]
+
+@compiled
+def outcome(model: CostModel, progress: Progress) -> Simulation:
+    times, end = progress.times, model.enter
+    completed, copies = progress.completed[: progress.counts[_COMPLETED]], progress.copies[: progress.counts[_COPIES]]
+    for task in completed:
+        end = max(end, times.finish[task])
     for copy in copies:
         end = max(end, copy["finish"])
     return Simulation(
-        times.start, times.finish, times.issued, completed[:finished], copies, end + model.leave, state.waits, times
+        times.start, times.finish, times.issued, completed, copies, end + model.leave, progress.waits, times
     )
 
 
 @inlined
-def _initial_state(model: CostModel, device: Indices, link_order: Indices, records: bool | np.bool_) -> _State:
-    flow, tasks, times = model.flow, len(device), timing.no_times(model, device)
-    missing, ready, counts = np.empty(tasks, np.int64), np.empty(tasks, np.int64), np.zeros(2, np.int64)
-    for task in range(tasks):
-        missing[task] = len(group(flow.reads, task))
-        if missing[task] == 0:
-            ready[counts[_READY]] = task
-            counts[_READY] += 1
-    links = np.empty(len(link_order), np.int64)
-    for row in range(len(link_order)):
-        links[row] = model.link_lane[timing.source_of(model, times, link_order[row, 0]), link_order[row, 1]]
-    link_queues = _empty_queues(links, model.lanes if len(links) else 0)
-    for row in range(len(link_order)):
-        _enqueue(link_queues, links[row], link_order[row, 0])
-    most_copies = len(flow.consumers.members) + len(flow.size)
-    return _State(
+def _no_progress(
+    model: CostModel,
+    times: Times,
+    duration: Floats,
+    order: Indices,
+    first_ready: bool,
+    lanes: Indices,
+    links: Indices,
+    most_copies: int,
+    records: bool | np.bool_,
+) -> Progress:
+    """``lanes`` and ``links`` name a lane for each step that will stand in its queue."""
+    tasks, devices = len(order), len(model.lane)
+    return Progress(
         times,
-        missing,
-        ready,
-        np.zeros(len(flow.size), np.bool_),
+        duration,
+        order,
+        np.empty(tasks if first_ready else 0, np.int64),
+        np.empty(tasks, np.int64),
+        np.empty(tasks if first_ready else 0, np.int64),
+        np.empty(tasks, np.int64),
+        np.zeros(len(model.flow.size), np.bool_),
         np.full(len(model.link_lane), NONE),
-        link_queues,
+        _empty_queues(lanes, devices),
+        _empty_queues(links, model.lanes if len(links) else 0),
+        np.zeros(devices, np.bool_),
         np.full(model.lanes, model.enter),
-        np.full(len(model.lane), model.enter),
+        np.full(devices, model.enter),
         np.full(model.lanes, NONE),
-        np.full(len(model.lane), NONE),
+        np.full(devices, NONE),
         np.empty(most_copies, COPY),
         np.empty(2 * tasks + most_copies if records else 0, WAIT),
-        counts,
+        np.zeros(_COPIES + 1, np.int64),
     )
 
 
@@ -185,12 +306,21 @@ def _enqueue(queues: _Queues, lane: int, step: int) -> None:
 
 
 @lean
-def _run_task(model: CostModel, state: _State, task: int, duration: float) -> float:
+def _vacate(state: Progress, lane: int) -> None:
+    state.is_busy[lane] = False
+    state.queues.head[lane] += 1
+
+
+@lean
+def _run_task(model: CostModel, state: Progress, task: int, decision: Hold) -> float:
     device = state.times.device[task]
     lane, launch = model.lane[device], timing.launch_time(model, task, device)
-    inputs = timing.task_inputs(model, state.times, task, device)
-    duration += timing.subgraph_time(model, state.times, task, device)
+    inputs = timing.after_decision(
+        timing.task_inputs(model, state.times, task, device), decision, state.thread_free[lane]
+    )
+    duration = state.duration[task] + timing.subgraph_time(model, state.times, task, device)
     slot = timing.slot_after(inputs, launch, duration, state.thread_free[lane], state.lane_free[lane])
+    slot = timing.slowed(model, device, slot)
     timing.record_task(model, state.times, task, slot)
     state.lane_free[lane], state.thread_free[lane] = slot.finish, slot.issued
 
@@ -202,13 +332,13 @@ def _run_task(model: CostModel, state: _State, task: int, duration: float) -> fl
 
 
 @lean
-def _release_results(model: CostModel, state: _State, task: int) -> None:
+def _release_results(model: CostModel, state: Progress, task: int) -> None:
     for item in group(model.flow.writes, task):
         _release(model, state, item)
 
 
 @lean
-def _release(model: CostModel, state: _State, item: int) -> None:
+def _release(model: CostModel, state: Progress, item: int) -> None:
     """Send an item that has just been made wherever it is needed."""
     state.is_released[item] = True
     source = timing.source_of(model, state.times, item)
@@ -226,28 +356,29 @@ def _release(model: CostModel, state: _State, item: int) -> None:
 
 
 @lean
-def _send(model: CostModel, state: _State, item: int, source: int, target: int) -> None:
+def _send(model: CostModel, state: Progress, item: int, source: int, target: int) -> None:
     """Copy the item now or, if the link has a planned order, copy whatever this lets through."""
     if state.last_sent[target] == item:
         return
     state.last_sent[target] = item
     link, planned = model.link_lane[source, target], state.link_queues
     if len(planned.steps) == 0:
-        _run_copy(model, state, item, source, target)
+        _run_copy(model, state, item, source, target, _planned())
         return
     while planned.head[link] < planned.tail[link] and state.is_released[planned.steps[planned.head[link]]]:
-        _run_copy(model, state, planned.steps[planned.head[link]], source, target)
+        _run_copy(model, state, planned.steps[planned.head[link]], source, target, _planned())
         planned.head[link] += 1
 
 
 @lean
-def _run_copy(model: CostModel, state: _State, item: int, source: int, target: int) -> None:
+def _run_copy(model: CostModel, state: Progress, item: int, source: int, target: int, decision: Hold) -> None:
     link, step = model.link_lane[source, target], 2 * len(state.missing) + state.counts[_COPIES]
     free, ahead = model.enter, NONE
     if link != NONE:
         free, ahead = state.lane_free[link], state.last_on_lane[link]
     duration = timing.link_time(model, source, target, model.flow.size[item])
-    slot = timing.slot_after(timing.copy_input(model, state.times, item, target), 0.0, duration, free, free)
+    inputs = timing.after_decision(timing.copy_input(model, state.times, item, target), decision, free)
+    slot = timing.slot_after(inputs, 0.0, duration, free, free)
     timing.record_copy(model, state.times, item, target, slot)
     if link != NONE:
         state.lane_free[link], state.last_on_lane[link] = slot.finish, step
@@ -258,20 +389,66 @@ def _run_copy(model: CostModel, state: _State, item: int, source: int, target: i
     row["start"], row["finish"] = slot.start, slot.finish
     state.counts[_COPIES] += 1
     for consumer in group(model.flow.consumers, item):
-        if model.memory[state.times.device[consumer]] == target:
+        device = state.times.device[consumer]
+        if device != NONE and model.memory[device] == target:
             _deliver(state, consumer)
 
 
 @lean
-def _deliver(state: _State, consumer: int) -> None:
+def _deliver(state: Progress, consumer: int) -> None:
     state.missing[consumer] -= 1
-    if state.missing[consumer] == 0:
+    if state.missing[consumer] == 0 and len(state.ready):
         state.ready[state.counts[_READY]] = consumer
         state.counts[_READY] += 1
 
 
 @lean
-def _record_wait(model: CostModel, state: _State, step: int, wait: Holds, ahead: int) -> None:
+def _planned() -> Hold:
+    """The decision that was taken before the run."""
+    return Hold(-np.inf, DECISION, NONE, 0.0)
+
+
+@lean
+def _last_decision(state: Progress, knowledge: Knowledge | None) -> Hold:
+    if knowledge is None:
+        return _planned()
+    if state.counts[_COMPLETED] == 0:
+        return Hold(knowledge.now[0], DECISION, NONE, 0.0)
+    last = state.completed[state.counts[_COMPLETED] - 1]
+    return Hold(knowledge.now[0], DECISION, last, knowledge.now[0] - state.times.finish[last])
+
+
+@lean
+def _obey(model: CostModel, state: Progress, knowledge: Knowledge, truth: Truth, decision: Hold) -> None:
+    """The Permutes that a task is the first to need count into its own time."""
+    permuting = 0.0
+    for row in range(knowledge.counts[ORDERS]):
+        order = knowledge.orders[row]
+        task, device, item, target = order["task"], order["device"], order["item"], order["target"]
+        if order["kind"] == FETCH:
+            _run_copy(model, state, item, order["source"], target, decision)
+            knowledge.arrival[0, item, target] = state.times.copy_finish[item, target]
+        elif order["kind"] == START:
+            state.times.device[task], state.duration[task] = device, permuting + truth.cost[task, device]
+            state.queues.head[device] = state.queues.tail[device] = device
+            _enqueue(state.queues, device, task)
+            state.missing[task], permuting = 0, 0.0
+        else:
+            permuting += truth.permute[item, device, order["layout"]]
+    knowledge.counts[ORDERS] = 0
+
+
+@lean
+def _drop_out(state: Progress, knowledge: Knowledge, device: int) -> None:
+    """The task that it was running is lost, and starts again elsewhere."""
+    if knowledge.devices[device]["task"] != NONE:
+        state.times.device[knowledge.devices[device]["task"]] = NONE
+        _vacate(state, device)
+    dispatcher.drop_out(knowledge, device)
+
+
+@lean
+def _record_wait(model: CostModel, state: Progress, step: int, wait: Holds, ahead: int) -> None:
     if len(state.waits):
         row, hold = state.waits[step], wait.last
         row["start"], row["reason"], row["item"], row["handoff"] = hold.until, hold.reason, hold.item, hold.handoff

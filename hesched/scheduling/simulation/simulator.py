@@ -11,6 +11,7 @@ import numpy as np
 from hesched.scheduling.model import Floats, Picker, Placement, Plan, Problem, ready_order
 from hesched.scheduling.simulation.events import Simulation, run_events
 from hesched.scheduling.simulation.interference import interference_times
+from hesched.scheduling.simulation.online import followed
 from hesched.scheduling.simulation.permutes import with_permutes
 from hesched.scheduling.simulation.timing import cost_model
 from hesched.support.errors import PlanError, listing
@@ -30,12 +31,16 @@ def simulated(
     if durations is None:
         durations = placement.durations(problem)
 
-    alone = run_events(model, device, durations, order, first_ready, link_order, records)
+    def run(durations: Floats) -> Simulation:
+        if placement.fetch:
+            return followed(problem, placement, durations, records)
+        return run_events(model, device, durations, order, first_ready, link_order, records)
+
+    alone = run(durations)
     is_stuck = len(alone.completed) < len(device) or np.isinf(alone.makespan)
     if not problem.machine.interference or len(set(model.lane[device])) < 2 or is_stuck:
         return alone
-    longer = durations + interference_times(problem, placement, alone)
-    return run_events(model, device, longer, order, first_ready, link_order, records)
+    return run(durations + interference_times(problem, placement, alone))
 
 
 def executed(problem: Problem, placement: Placement) -> tuple[Problem, Placement]:
@@ -52,7 +57,7 @@ def in_executor_order(problem: Problem, placement: Placement) -> Placement:
         order = problem.order
     if picker is Picker.HIGHEST_RANK:
         order = ready_order(problem.graph.flow, placement.ranks, True)
-    return replace(placement, order=order, link_order=None)
+    return replace(placement, order=order, link_order=None, fetch=None, callback=0.0)
 
 
 def decisions_of(problem: Problem, plan: Plan, executor: str | None = None) -> tuple[Problem, Placement]:
@@ -78,6 +83,10 @@ def require_completion(problem: Problem, placement: Placement, simulation: Simul
             f"{problem.graph.item_name(item)!r} must go from {memories[source]!r} to {memories[target]!r}, "
             "but there is no link between them"
         )
+    for task in np.flatnonzero(np.isinf(simulation.finish))[:1].tolist() if problem.machine.dropouts else ():
+        device = placement.device[task]
+        time = next(x.time for x in problem.machine.slowdowns if (x.device, x.factor) == (device, np.inf))
+        raise PlanError(f"{problem.devices[device]!r} drops out at {time:g}, before it has run {problem.tasks[task]!r}")
     if len(simulation.completed) < len(problem.tasks):
         stuck = placement.order[~np.isin(placement.order, simulation.completed)]
         _, firsts = np.unique(problem.machine.lane[placement.device[stuck]], return_index=True)

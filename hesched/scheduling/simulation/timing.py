@@ -18,6 +18,9 @@ the next one. The delay counts into that task's time.
 A device may do its own copying. Its copies then occupy its own lane, and all lead to or from the host's memory. So a
 result that goes on to a third memory is copied to the host once, and from there to each memory that needs it.
 
+Under an online policy a step also waits for the decision to run it. And a device may slow down or drop out while it
+runs, which no scheduler knows beforehand.
+
 The simulator, the list schedulers, the board and search choose which step comes next, and ask here for its times. So
 a new term of the start rule is one more ``Hold`` in this file, and one more constraint in the checker.
 """
@@ -32,8 +35,8 @@ from hesched.scheduling.model.arrays import NONE, Flags, Floats, Indices, group,
 from hesched.scheduling.ties import is_sooner
 from hesched.support.jit import inlined, lean
 
-REASONS = ("input", "lane", "launch", "release")
-INPUT, LANE, LAUNCH, RELEASE = range(len(REASONS))
+REASONS = ("input", "lane", "launch", "release", "decision")
+INPUT, LANE, LAUNCH, RELEASE, DECISION = range(len(REASONS))
 
 
 class CostModel(NamedTuple):
@@ -65,6 +68,8 @@ class CostModel(NamedTuple):
     """By device. It is empty if no device has one."""
     release: Floats
     """By task. It is empty if no task has one."""
+    slowdowns: Floats
+    """A row for each ``Slowdown``, in order of time."""
     has_queues: bool
     is_classic: bool
     """Whether it is the papers' model, with none of the terms of a real machine. The rules then skip them."""
@@ -112,6 +117,7 @@ def _cost_model(problem: Problem) -> CostModel:
         stretch=machine.stretch,
         subgraph_delay=subgraph_delay,
         release=problem.releases.copy() if problem.constraints.release else np.zeros(0),
+        slowdowns=np.array(machine.slowdowns, np.float64).reshape(-1, 3),
         has_queues=bool(machine.has_queues),
         is_classic=not has_real_terms and len(links.sizes) == 1 and bool((graph.items.producer != NONE).all()),
     )
@@ -131,15 +137,15 @@ class Times(NamedTuple):
     """When the lane's thread was done with the task: the end of its launch, or else its finish."""
     copy_start: Floats
     copy_finish: Floats
-    """By item and target memory. They are empty where copies never queue, since their times then follow."""
+    """By item and target memory. They are empty where copies leave at once, since their times then follow."""
     turns: np.ndarray[tuple[int, ...], np.dtype[np.void]]
     """By task: when its subgraph was handed over, and the task before it on its lane. A row for each lane follows,
     whose ``previous`` is the lane's last task. It is empty where no device has a subgraph delay."""
 
 
 @inlined
-def no_times(model: CostModel, device: Indices) -> Times:
-    copies = (len(model.flow.size) if model.has_queues else 0, len(model.link_lane))
+def no_times(model: CostModel, device: Indices, keeps_copies: bool = False) -> Times:
+    copies = (len(model.flow.size) if model.has_queues or keeps_copies else 0, len(model.link_lane))
     tasks = len(device)
     turns = np.empty(tasks + len(model.lane) if len(model.subgraph_delay) else 0, _TURN)
     for turn in turns:
@@ -156,7 +162,7 @@ class Hold(NamedTuple):
     until: float
     reason: int
     item: int
-    """The input, where that is the reason."""
+    """The input, where that is the reason. For a decision, it is the task whose end led to that, or ``NONE``."""
     handoff: float
     """The part of ``until`` that it takes the step's lane to hear of the input."""
 
@@ -207,6 +213,15 @@ def _and(wait: Holds, hold: Hold) -> Holds:
 
 
 @lean
+def after_decision(inputs: Inputs, decision: Hold, free: float) -> Inputs:
+    """A decision that falls as the last input arrives, or as the lane comes free, has held nothing up."""
+    if decision.until <= free:
+        return inputs
+    arrived = decision if decision.until > inputs.arrived.until else inputs.arrived
+    return Inputs(arrived, decision if decision.until > inputs.under_way.until else inputs.under_way)
+
+
+@lean
 def task_inputs(model: CostModel, times: Times, task: int, device: int) -> Inputs:
     """When the task's inputs reach the device, or its release if that is later.
 
@@ -242,7 +257,7 @@ def item_input(model: CostModel, times: Times, item: int, device: int) -> Inputs
 def copy_span(model: CostModel, times: Times, item: int, target: int) -> tuple[float, float]:
     """When the item's copy to a memory starts and finishes. Where it is made, both are the time that it is ready."""
     source, _, _, made = _origin(model, times, item)
-    if model.has_queues and source != target:
+    if len(times.copy_finish) and source != target and times.copy_finish[item, target] != NONE:
         return times.copy_start[item, target], times.copy_finish[item, target]
     return made, made + link_time(model, source, target, model.flow.size[item])
 
@@ -313,6 +328,25 @@ def launch_time(model: CostModel, task: int, device: int) -> float:
     if model.is_classic or len(model.launch) == 0:
         return 0.0
     return float(model.launch[task, device])
+
+
+@lean
+def slowed(model: CostModel, device: int, slot: Slot) -> Slot:
+    """The task's times if its device changes speed. It never finishes on one that drops out first."""
+    moment, work, factor = slot.start, slot.finish - slot.start, 1.0
+    for row in range(len(model.slowdowns)):
+        if model.slowdowns[row, 0] == device:
+            change = model.slowdowns[row, 1]
+            if change > moment:
+                if factor < np.inf and not is_sooner(change, moment + work * factor):
+                    break
+                moment, work = change, work - (change - moment) / factor
+            factor = model.slowdowns[row, 2]
+    if factor == 1 and moment == slot.start:
+        return slot
+    finish = moment + work * factor if factor < np.inf else np.inf
+    issued = finish if slot.issued == slot.finish else slot.issued
+    return Slot(slot.start, finish, slot.launch_start, issued, slot.wait, slot.launch_wait)
 
 
 @lean
@@ -413,7 +447,7 @@ def forget_task(model: CostModel, times: Times, task: int) -> None:
 
 @lean
 def record_copy(model: CostModel, times: Times, item: int, target: int, slot: Slot) -> None:
-    if model.has_queues:
+    if len(times.copy_finish):
         times.copy_start[item, target], times.copy_finish[item, target] = slot.start, slot.finish
 
 

@@ -1,0 +1,64 @@
+"""``hs.simulate``: a plan or a scheduler that decides on what is believed, and meets what is true."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hesched.profiling.noise import Dropouts, NoiseLike, Slowdowns, perturb
+from hesched.scheduling.model import Plan, Problem
+from hesched.scheduling.plans import replayed
+from hesched.scheduling.scheduler import Scheduler, is_scheduler, played
+from hesched.scheduling.specs import make_scheduler
+from hesched.support.errors import require, require_type
+
+
+def simulate(
+    problem: Problem,
+    plan: Plan | str | Scheduler | type[Scheduler],
+    executor: str | None = None,
+    *,
+    actual: Problem | None = None,
+    noise: NoiseLike | None = None,
+    seed: int = 0,
+    slowdowns: Slowdowns = (),
+    dropouts: Dropouts | None = None,
+) -> Plan:
+    """The plan with the times that it has, under its own executor or another.
+
+    Of a plan, only the decisions are read: devices, backends, ranks, the order of the tasks, and when copies are made.
+    A scheduler decides on ``problem``: a static one beforehand, and an online policy as the run goes.
+    The times are those of ``actual``, by default ``problem`` itself, after ``perturb`` has applied the other arguments.
+    """
+    require_type("problem", problem, Problem)
+    if not is_scheduler(plan):
+        require_type("plan", plan, Plan, str, Scheduler)
+    if actual is None:
+        actual = problem
+    else:
+        _require_alike(problem, actual)
+        actual = replace(actual, objective=problem.objective) if actual.objective != problem.objective else actual
+    if noise is not None or slowdowns or dropouts:
+        actual = perturb(actual, noise, seed, slowdowns=slowdowns, dropouts=dropouts)
+    if isinstance(plan, Plan):
+        return replayed(actual, plan, executor)
+    return played(make_scheduler(plan), problem, actual, executor)
+
+
+def _require_alike(problem: Problem, actual: Problem) -> None:
+    """Only times and sizes may differ."""
+    require_type("actual", actual, Problem)
+
+    def parts(own: Problem) -> dict[str, list[object]]:
+        items, machine, layouts = own.graph.items, own.machine, own.costs.layouts
+        return {
+            "tasks": [own.tasks],
+            "devices": [own.devices],
+            "backends": [own.backends, layouts.reads, layouts.writes, layouts.leader, layouts.varies],
+            "memories": [machine.memory, machine.links.memories, sorted(machine.own_copying)],
+            "edges": [items.producer, items.read_item, items.read_task, items.is_output],
+            "tasks with a release": [own.releases > 0],
+        }
+
+    for (name, believed), true in zip(parts(problem).items(), parts(actual).values(), strict=True):
+        is_alike = all(map(np.array_equal, believed, true))  # type: ignore[arg-type]
+        require(is_alike, f"actual must have the problem's {name}, in the same order")

@@ -1,0 +1,1 @@
+"""Online policies: schedulers that decide while the tasks run."""
