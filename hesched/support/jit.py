@@ -5,6 +5,8 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.typing.templates import infer_global
 
 from hesched.support.digests import code_digest
@@ -103,10 +105,36 @@ def _helper(function: Function, is_inlined: bool) -> Function:
     # As a plain jitable function it would be compiled again for each kind of caller, which doubles the wait.
     if not numba.config.DISABLE_JIT:
         options = {"forceinline": is_inlined, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-        dispatcher = _without_literals(numba.njit(error_model="numpy", **options)(function))
+        compiler = numba.njit(error_model="numpy", pipeline_class=_HelperCompiler, **options)
+        dispatcher = _without_literals(compiler(function))
         _LEAN.append(dispatcher)
         infer_global(function, numba.types.Dispatcher(dispatcher))
     return function
+
+
+class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """Holds a helper's code for its callers, which optimise their own copies of it.
+
+    numba would also optimise it alone and turn that into machine code, which nothing calls. With helpers ten deep,
+    that takes as long as all the rest.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_specific(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # It keeps a copy.
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+        super()._finalize_specific()
+
+
+class _HelperCompiler(Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
 
 
 def _without_literals(dispatcher: Any) -> Any:

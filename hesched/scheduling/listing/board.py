@@ -13,6 +13,7 @@ from hesched.scheduling.model.pools import NoRoomError
 from hesched.scheduling.simulation.simulator import executed, simulated
 from hesched.support.errors import PlanError, listing
 from hesched.support.jit import compiled_lean
+from hesched.support.references import by_reference
 
 
 class Board:
@@ -160,7 +161,7 @@ class Board:
 
 @compiled_lean
 def _with_backend(schedule: PartialSchedule, task: int, device: int, backend: int) -> tuple[float, float]:
-    option = weigh(schedule, task, device, backend, np.inf)
+    option = weigh(by_reference(schedule), task, device, backend, np.inf)
     return option.start, option.duration + option.way_home
 
 

@@ -15,6 +15,7 @@ from hesched.scheduling.listing.room import admitted
 from hesched.scheduling.model import NONE, Floats, Indices, Placement, Problem
 from hesched.scheduling.ties import is_sooner
 from hesched.support.jit import compiled
+from hesched.support.references import by_reference
 
 NO_TIME, FREE, START, FINISH = range(4)
 
@@ -52,8 +53,8 @@ def place_by_rank(problem: Problem, rank: Floats, choice: Choice, insertion: boo
 
 
 @compiled
-def _place_each(schedule: PartialSchedule, order: Indices, time: int, penalty: Floats) -> None:
-    lane = schedule.model.lane
+def _place_each(whole: PartialSchedule, order: Indices, time: int, penalty: Floats) -> None:
+    schedule, lane = by_reference(whole), whole.model.lane
     start, duration, way_home = np.empty(len(lane)), np.empty(len(lane)), np.empty(len(lane))
     for task in order:
         fill_options(schedule, task, start, duration, way_home)

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from hesched.scheduling.budget import check_time
-from hesched.scheduling.listing.partial import PartialSchedule, fill_options, place
+from hesched.scheduling.listing.partial import PartialSchedule, fill_options, place_one
 from hesched.scheduling.listing.room import Room
 from hesched.scheduling.model import NONE, Floats, Groups, Indices, Placement, Problem
 from hesched.support.jit import compiled
+from hesched.support.references import by_reference
 
 
 class Frontier:
@@ -71,7 +72,7 @@ class Frontier:
         task, device = int(task), int(device)
         if self.room and (other := self.room.admit(task, device)) != device:
             device, backend = other, NONE
-        place(self.schedule, task, device, backend, False)
+        place_one(self.schedule, task, device, backend)
         if self.room:
             self.room.record(task)
         del self.ready[bisect.bisect_left(self.ready, task)]
@@ -98,6 +99,6 @@ class Frontier:
 def _fill_rows(schedule: PartialSchedule, tasks: Indices, starts: Floats, durations: Floats) -> None:
     way_home = np.empty(starts.shape[1])
     for task in tasks:
-        fill_options(schedule, task, starts[task], durations[task], way_home)
+        fill_options(by_reference(schedule), task, starts[task], durations[task], way_home)
         for device in range(len(way_home)):
             durations[task, device] += way_home[device]

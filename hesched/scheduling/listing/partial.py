@@ -21,7 +21,8 @@ from hesched.scheduling.model import HOST, NONE, Flags, Floats, Indices, Placeme
 from hesched.scheduling.simulation import timing
 from hesched.scheduling.simulation.timing import Caches, CostModel, Inputs, Slot, Times
 from hesched.scheduling.ties import is_sooner
-from hesched.support.jit import compiled_lean, lean
+from hesched.support.jit import compiled_lean, lean, outlined
+from hesched.support.references import by_reference
 
 _TRIAL = np.dtype([(name, "i8") for name in ("lane", "row", "first", "step", "target")])
 """A booking that can be taken back. Its step is a task, or else an item that is copied to a target."""
@@ -169,7 +170,7 @@ def _try_with_copies(schedule: PartialSchedule, task: int, device: int, backend:
     return start, home - finish
 
 
-@compiled_lean
+@outlined
 def earliest_finish_device(schedule: PartialSchedule, task: int) -> int:
     """The device on which the task's results would be where they are needed soonest; the first among equals."""
     model, best, soonest = schedule.model, NONE, np.inf
@@ -199,7 +200,7 @@ def fill_options(schedule: PartialSchedule, task: int, start: Floats, duration: 
             start[device] = 0.0 if duration[device] < np.inf else np.inf
 
 
-@compiled_lean
+@outlined
 def place(schedule: PartialSchedule, task: int, device: int, backend: int, on_trial: bool) -> None:
     """Put the task at its earliest start, with the device's best backend if that is ``NONE``."""
     model, lane = schedule.model, schedule.model.lane[device]
@@ -226,6 +227,18 @@ def place(schedule: PartialSchedule, task: int, device: int, backend: int, on_tr
         for item in group(model.flow.writes, task):
             if model.flow.is_output[item]:
                 _book_copy(schedule, item, HOST, on_trial)
+
+
+@compiled_lean
+def place_one(schedule: PartialSchedule, task: int, device: int, backend: int) -> None:
+    """``place``, for Python code."""
+    place(by_reference(schedule), task, device, backend, False)
+
+
+@compiled_lean
+def soonest_device(schedule: PartialSchedule, task: int) -> int:
+    """``earliest_finish_device``, for Python code."""
+    return earliest_finish_device(by_reference(schedule), task)
 
 
 @lean

@@ -12,13 +12,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from hesched.scheduling.budget import check_time
-from hesched.scheduling.listing.partial import PartialSchedule, earliest_finish_device, place, take_back
+from hesched.scheduling.listing.partial import PartialSchedule, place, soonest_device, take_back
 from hesched.scheduling.model import NONE, Flags, Floats, Indices, Problem
 from hesched.scheduling.model.pools import NoRoomError, Pools, exact_bytes
 from hesched.scheduling.simulation.memory import live_peaks
 from hesched.scheduling.ties import are_at_most
 from hesched.support.errors import listing
 from hesched.support.jit import compiled
+from hesched.support.references import by_reference
 
 
 class Room:
@@ -58,7 +59,7 @@ class Room:
             reasons = (self.why_not(task, each) for each in able)
             raise NoRoomError(f"no device has room for task {self._problem.tasks[task]!r}: {'; '.join(reasons)}")
         if device == NONE or not fits[device]:
-            device = earliest_finish_device(self._schedule, task)
+            device = soonest_device(self._schedule, task)
         return device if fits[device] else int(fits.argmax())
 
     def record(self, task: int) -> None:
@@ -122,9 +123,9 @@ def admitted(problem: Problem, schedule: PartialSchedule, order: Indices) -> Ite
 
 
 @compiled
-def _live_peaks_with(schedule: PartialSchedule, pools: Pools, task: int, device: int) -> Floats:
-    mark = schedule.trial_count[0]
+def _live_peaks_with(whole: PartialSchedule, pools: Pools, task: int, device: int) -> Floats:
+    schedule, mark = by_reference(whole), whole.trial_count[0]
     place(schedule, task, device, NONE, True)
-    peaks = live_peaks(schedule.model, pools, schedule.times)[0]
+    peaks = live_peaks(whole.model, pools, whole.times)[0]
     take_back(schedule, mark)
     return peaks

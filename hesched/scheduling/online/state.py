@@ -1,8 +1,7 @@
 """What a policy in Python sees of a run, and places tasks with. It is the same in a simulation and in a real run."""
 
-from collections.abc import Iterator
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,10 +19,17 @@ from hesched.scheduling.simulation.knowledge import (
     missing_size,
 )
 from hesched.support.errors import PlanError
-from hesched.support.jit import compiled, lean
-from hesched.support.references import by_reference
+from hesched.support.jit import compiled_lean
+from hesched.support.references import held
 
 _MOVE, _LIST, _FREE_AT, _FETCH_TIME, _MISSING_SIZE, _FINISH = range(6)
+
+
+class _View(NamedTuple):
+    knowledge: Knowledge
+    seat: int
+    listed: Indices
+    """Where a queue is written for Python to read."""
 
 
 class RunState:
@@ -39,8 +45,8 @@ class RunState:
         self._now, self._cost, self._runners = knowledge.now, knowledge.cost, knowledge.devices
         self._stage, self._device, self._ended = (knowledge.tasks[seat][key] for key in ("stage", "device", "ended"))
         self._seat, self._task_index, self._device_index = seat, problem.graph.index, Index("device", problem.devices)
-        question, self._listed = np.zeros(3, np.int64), np.empty(len(problem.tasks), np.int64)
-        self._question, self._answers = question.data, _answers(knowledge, seat, question, self._listed)
+        self._listed = np.empty(len(problem.tasks), np.int64)
+        self._view = held(_View(knowledge, seat, self._listed))
 
     @property
     def now(self) -> float:
@@ -132,9 +138,7 @@ class RunState:
         return list(self._listed[: int(self._ask(_LIST, 0, queue))].tolist())
 
     def _ask(self, what: int, task: int, device: int) -> float:
-        question = self._question
-        question[0], question[1], question[2] = what, task, device
-        return next(self._answers)
+        return _answer(self._view, what, task, device)
 
     def _task(self, task: int | str) -> int:
         return task if type(task) is int and 0 <= task < len(self._listed) else _found(self._task_index, task)
@@ -154,15 +158,10 @@ def _found(index: Index, key: int | str) -> int:
     return index(key)
 
 
-@compiled
-def _answers(knowledge: Knowledge, seat: int, question: Indices, listed: Indices) -> Iterator[float]:
-    """A generator keeps its arguments. To unpack them for each call would take a hundred times as long as an answer."""
-    while True:
-        yield _answer(by_reference(knowledge), seat, question[0], question[1], question[2], listed)
-
-
-@lean
-def _answer(knowledge: Knowledge, seat: int, what: int, task: int, device: int, listed: Indices) -> float:
+@compiled_lean
+def _answer(view: _View, what: int, task: int, device: int) -> float:
+    """One function for all questions, since each further one would take a second to compile."""
+    knowledge, seat, listed = view.knowledge, view.seat, view.listed
     if what == _MOVE:
         dispatcher.move(knowledge, seat, task, device)
         return 0.0

@@ -8,7 +8,7 @@ ops that care where they run choose first. And it walks branches: see ``hesched.
 import numpy as np
 
 from hesched.scheduling.listing.branches import chain_ops, walk_branches
-from hesched.scheduling.listing.partial import PartialSchedule, earliest_finish_device, place
+from hesched.scheduling.listing.partial import PartialSchedule, place_one, soonest_device
 from hesched.scheduling.listing.ranks import by_descending, mean_costs, mean_transfers
 from hesched.scheduling.listing.room import Room
 from hesched.scheduling.model import NONE, Floats, Placement, Problem, upward_ranks
@@ -38,10 +38,10 @@ class MeasuredCosts:
         return list(by_descending(self.problem, self.rank).tolist())
 
     def best_device(self, task: int) -> int:
-        return self._room.admit(task) if self._room else earliest_finish_device(self.schedule, task)
+        return self._room.admit(task) if self._room else soonest_device(self.schedule, task)
 
     def commit(self, task: int, device: int) -> None:
-        place(self.schedule, task, device, NONE, False)
+        place_one(self.schedule, task, device, NONE)
         if self._room:
             self._room.record(task)
 

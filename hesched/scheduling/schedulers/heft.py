@@ -7,6 +7,7 @@ from hesched.scheduling.listing.room import admitted
 from hesched.scheduling.model import NONE, Indices, Placement, Problem
 from hesched.scheduling.scheduler import Scheduler, register
 from hesched.support.jit import compiled_lean
+from hesched.support.references import by_reference
 
 
 @register("heft")
@@ -21,6 +22,7 @@ class HEFT(Scheduler):
 
 
 @compiled_lean
-def _place_each(schedule: PartialSchedule, order: Indices) -> None:
+def _place_each(whole: PartialSchedule, order: Indices) -> None:
+    schedule = by_reference(whole)
     for task in order:
         place(schedule, task, earliest_finish_device(schedule, task), NONE, False)

@@ -16,6 +16,7 @@ from hesched.scheduling.model import NONE, Floats, Indices, Placement, Problem, 
 from hesched.scheduling.scheduler import Scheduler, register
 from hesched.scheduling.ties import is_sooner, rounded
 from hesched.support.jit import compiled, lean
+from hesched.support.references import by_reference
 
 _DEVICES_AT_ONCE = 16
 """Between two looks at the time budget."""
@@ -49,7 +50,7 @@ def _best_device(frontier: Frontier, task: int, consumers: Indices) -> int:
 
 @compiled
 def _try_devices(
-    schedule: PartialSchedule,
+    whole: PartialSchedule,
     task: int,
     consumers: Indices,
     devices: Indices,
@@ -58,7 +59,7 @@ def _try_devices(
     least: float,
 ) -> tuple[int, float]:
     """The best device so far, and the latest finish with the task there. A trial ends once it cannot win."""
-    absent = np.empty(len(schedule.model.flow.size), np.int64)
+    schedule, absent = by_reference(whole), np.empty(len(whole.model.flow.size), np.int64)
     for device in devices:
         latest = finishes[device]
         if not is_sooner(latest, least):

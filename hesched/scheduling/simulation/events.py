@@ -11,19 +11,18 @@ Under an online policy no task has a device at first. After the events of each m
 its orders start the copies and fill the queues. A task's release and a device's dropping out are then events as well.
 """
 
-import heapq
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from hesched.scheduling.model import COPY, HOST, NONE, Copies, Flags, Floats, Indices, group
-from hesched.scheduling.simulation import dispatcher, timing
+from hesched.scheduling.simulation import agenda, dispatcher, timing
+from hesched.scheduling.simulation.agenda import Agenda
 from hesched.scheduling.simulation.dispatcher import FETCH, START
 from hesched.scheduling.simulation.knowledge import FRAMES, ORDERS, Knowledge
 from hesched.scheduling.simulation.timing import DECISION, CostModel, Hold, Holds, Times
 from hesched.scheduling.ties import is_sooner
-from hesched.support.jit import compiled, inlined, lean
+from hesched.support.jit import compiled, compiled_lean, inlined, lean
 from hesched.support.references import by_reference
 
 WAIT = np.dtype(
@@ -57,6 +56,9 @@ class _Queues(NamedTuple):
 class Progress(NamedTuple):
     """How far a simulation has come."""
 
+    events: Agenda
+    """A task that finishes has its number as its code. One that becomes ready or is released has a negative code, by
+    its position. A device that drops out has one beyond those of the tasks."""
     times: Times
     duration: Floats
     order: Indices
@@ -84,9 +86,6 @@ class Progress(NamedTuple):
 
 _READY, _ANNOUNCED, _COMPLETED, _COPIES = range(4)
 """The places in ``counts``."""
-_Events = list[tuple[float, int]]
-"""A heap of times and codes. A task that finishes has its number. One that becomes ready or is released has a negative
-code, by its position. A device that drops out has one beyond those of the tasks."""
 
 
 class Truth(NamedTuple):
@@ -97,6 +96,16 @@ class Truth(NamedTuple):
     permute: Floats
     """By item, device and layout."""
     callback: float
+
+
+class OnlineRun(NamedTuple):
+    model: CostModel
+    progress: Progress
+    knowledge: Knowledge
+    truth: Truth
+    is_member: Flags
+    planned: Indices
+    """Rows of a task and a device, which are queued beforehand."""
 
 
 @compiled
@@ -136,8 +145,8 @@ def run_events(
     for item in range(len(model.flow.size)):
         if model.flow.producer[item] == NONE:
             _release(rules, state, item)
-    _advance(rules, state, _no_events(), None, None)
-    return outcome(model, progress)
+    _advance(rules, state, None, None, False)
+    return outcome(progress, _makespan(rules, state))
 
 
 @compiled
@@ -150,56 +159,42 @@ def online_progress(model: CostModel, most_copies: int, records: bool) -> Progre
     )
 
 
-@compiled
-def run_online(
-    model: CostModel, progress: Progress, knowledge: Knowledge, truth: Truth, planned: Indices
-) -> Iterator[None]:
-    """It pauses whenever a policy in Python has its turn. Each row of ``planned`` is queued beforehand."""
-    tasks, events = len(progress.missing), _no_events()
-    knowledge.now[0] = model.enter
-    dispatcher.begin(by_reference(knowledge), 0, 0, np.ones(tasks, np.bool_))
-    for row in range(len(planned)):
-        dispatcher.move(by_reference(knowledge), 0, planned[row, 0], planned[row, 1])
-    for task in range(len(model.release)):
-        if model.release[task] > 0:
-            heapq.heappush(events, (model.release[task], task - tasks))
-    for row in range(len(model.slowdowns)):
-        if model.slowdowns[row, 2] == np.inf:
-            heapq.heappush(events, (model.slowdowns[row, 1], tasks + int(model.slowdowns[row, 0])))
-    is_resumed = False
-    while _advance(
-        by_reference(model), by_reference(progress), events, by_reference(knowledge), by_reference(truth), is_resumed
-    ):
-        is_resumed = True
-        yield
+@compiled_lean
+def run_online(run: OnlineRun, is_resumed: bool) -> bool:
+    """It returns ``True`` whenever a policy in Python is to have its turn, and must then be resumed."""
+    model, knowledge, tasks = run.model, run.knowledge, len(run.is_member)
+    if not is_resumed:
+        knowledge.now[0] = model.enter
+        dispatcher.begin(knowledge, 0, 0, run.is_member)
+        for row in range(len(run.planned)):
+            dispatcher.move(knowledge, 0, run.planned[row, 0], run.planned[row, 1])
+        for task in range(len(model.release)):
+            if model.release[task] > 0:
+                agenda.push(run.progress.events, model.release[task], task - tasks)
+        for row in range(len(model.slowdowns)):
+            if model.slowdowns[row, 2] == np.inf:
+                agenda.push(run.progress.events, model.slowdowns[row, 1], tasks + int(model.slowdowns[row, 0]))
+    return _advance(model, run.progress, knowledge, run.truth, is_resumed)
 
 
-@inlined
-def _no_events() -> _Events:
-    events = [(0.0, 0)]
-    events.pop()  # It was only there to show numba the type.
-    return events
-
-
-@inlined
+@lean
 def _advance(
     model: CostModel,
     state: Progress,
-    events: _Events,
     knowledge: Knowledge | None,
     truth: Truth | None,
-    is_resumed: bool = False,
+    is_resumed: bool,
 ) -> bool:
     """Go on until the end, or else return ``True`` for a policy's Python code to have its turn."""
-    tasks, queues, decision = len(state.missing), state.queues, _last_decision(state, knowledge)
+    tasks, queues, events, decision = len(state.missing), state.queues, state.events, _last_decision(state, knowledge)
     while True:
         while state.counts[_ANNOUNCED] < state.counts[_READY]:
             task = state.ready[state.counts[_ANNOUNCED]]
             arrived = timing.task_inputs(model, state.times, task, state.times.device[task]).arrived.until
-            heapq.heappush(events, (max(arrived, 0.0), state.position[task] - tasks))
+            agenda.push(events, max(arrived, 0.0), state.position[task] - tasks)
             state.counts[_ANNOUNCED] += 1
         if knowledge is not None and truth is not None:
-            is_moment_over = len(events) == 0 or is_sooner(knowledge.now[0], events[0][0])
+            is_moment_over = events.length[0] == 0 or is_sooner(knowledge.now[0], agenda.soonest(events))
             if is_moment_over:
                 dispatcher.push_fresh(knowledge)
                 if knowledge.rules.is_called and knowledge.counts[FRAMES] and not is_resumed:
@@ -214,11 +209,11 @@ def _advance(
                     state.is_busy[lane] = True
                     finish = _run_task(model, state, task, decision)
                     if finish < np.inf or not len(model.slowdowns):
-                        heapq.heappush(events, (finish if truth is None else finish + truth.callback, task))
-        if len(events) == 0:
+                        agenda.push(events, finish if truth is None else finish + truth.callback, task)
+        if events.length[0] == 0:
             return False
 
-        now, code = heapq.heappop(events)
+        now, code = agenda.pop(events)
         if knowledge is not None:
             knowledge.now[0] = max(knowledge.now[0], now)
         if 0 <= code < tasks:
@@ -238,17 +233,26 @@ def _advance(
             _drop_out(state, knowledge, code - tasks)
 
 
-@compiled
-def outcome(model: CostModel, progress: Progress) -> Simulation:
-    times, end = progress.times, model.enter
+@lean
+def _makespan(model: CostModel, progress: Progress) -> float:
+    end = model.enter
+    for place in range(progress.counts[_COMPLETED]):
+        end = max(end, progress.times.finish[progress.completed[place]])
+    for row in range(progress.counts[_COPIES]):
+        end = max(end, progress.copies[row]["finish"])
+    return float(end + model.leave)
+
+
+@compiled_lean
+def online_makespan(run: OnlineRun) -> float:
+    return _makespan(run.model, run.progress)
+
+
+@inlined
+def outcome(progress: Progress, makespan: float) -> Simulation:
+    times = progress.times
     completed, copies = progress.completed[: progress.counts[_COMPLETED]], progress.copies[: progress.counts[_COPIES]]
-    for task in completed:
-        end = max(end, times.finish[task])
-    for copy in copies:
-        end = max(end, copy["finish"])
-    return Simulation(
-        times.start, times.finish, times.issued, completed, copies, end + model.leave, progress.waits, times
-    )
+    return Simulation(times.start, times.finish, times.issued, completed, copies, makespan, progress.waits, times)
 
 
 @inlined
@@ -266,6 +270,7 @@ def _no_progress(
     """``lanes`` and ``links`` name a lane for each step that will stand in its queue."""
     tasks, devices = len(order), len(model.lane)
     return Progress(
+        agenda.empty_agenda(tasks + len(model.slowdowns)),
         times,
         duration,
         order,

@@ -6,9 +6,18 @@ import numpy as np
 
 from hesched.scheduling.model import Floats, Indices, Placement, Problem
 from hesched.scheduling.model.plan import FETCHES
-from hesched.scheduling.simulation.events import Simulation, Truth, online_progress, outcome, run_online
+from hesched.scheduling.simulation.events import (
+    OnlineRun,
+    Simulation,
+    Truth,
+    online_makespan,
+    online_progress,
+    outcome,
+    run_online,
+)
 from hesched.scheduling.simulation.knowledge import TO_CALLER, Knowledge, Rules, most_copies
 from hesched.scheduling.simulation.timing import cost_model
+from hesched.support.references import held
 
 _NO_TASKS = np.zeros((0, 2), np.int64)
 
@@ -26,12 +35,12 @@ class OnlineSimulation:
         records: bool = False,
     ) -> None:
         """``cost`` is the true one, by task and device. Each row of ``planned`` is a task and its device's queue."""
-        self._model = cost_model(actual)._replace(is_classic=False)  # In the papers' model no copy waits to be asked for.
-        self._progress = online_progress(
-            self._model, most_copies(actual, knowledge.rules, actual.machine.dropouts), records
-        )
+        # In the papers' model no copy waits to be asked for.
+        model = cost_model(actual)._replace(is_classic=False)
+        progress = online_progress(model, most_copies(actual, knowledge.rules, actual.machine.dropouts), records)
         truth = Truth(np.ascontiguousarray(cost, np.float64), actual.costs.layouts.time, float(callback))
-        self._pauses = run_online(self._model, self._progress, knowledge, truth, planned)
+        self._run = held(OnlineRun(model, progress, knowledge, truth, np.ones(len(cost), np.bool_), planned))
+        self._pauses = _pauses(self._run)
 
     def __iter__(self) -> Iterator[None]:
         return self._pauses
@@ -39,7 +48,14 @@ class OnlineSimulation:
     def result(self) -> Simulation:
         for _ in self:
             pass
-        return outcome(self._model, self._progress)
+        return outcome(self._run.progress, online_makespan(self._run))
+
+
+def _pauses(run: OnlineRun) -> Iterator[None]:
+    is_paused = run_online(run, False)
+    while is_paused:
+        yield
+        is_paused = run_online(run, True)
 
 
 def followed(problem: Problem, placement: Placement, durations: Floats, records: bool) -> Simulation:
