@@ -49,7 +49,7 @@ def _close_when_full(problem: Problem, pool: int, is_home: Flags, is_open: Flags
     if pool == HOST and pools.counts_items:  # Every input and output passes through it, wherever its tasks are.
         return False
     is_unlimited = np.isinf(pools.capacity[pools.of_device])
-    belongs = is_home[:, is_inside].any(axis=1)
+    belongs = np.asarray(is_home[:, is_inside].any(axis=1))
     is_bound = belongs & ~(is_open[:, is_unlimited].any(axis=1) & pools.counts_items)
     footprint = pools.footprint * pools.counts_items * (2 if problem.costs.has_layouts else 1)
     used, is_counted = 0.0, np.zeros(len(footprint), np.bool_)

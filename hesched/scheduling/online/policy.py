@@ -101,10 +101,11 @@ class Online:
 
     def outcome(self, actual: Problem) -> tuple[Placement, Simulation, Knowledge]:
         knowledge, running = self.simulation(actual)
-        call = self.policy.caller(self.problem, knowledge, 0) if self.policy.rules.is_called else None
-        for _ in running if call else ():
-            check_time()
-            call()
+        if self.policy.rules.is_called:
+            call = self.policy.caller(self.problem, knowledge, 0)
+            for _ in running:
+                check_time()
+                call()
         simulation, tasks = running.result(), knowledge.tasks[0]
         require_all_done(self.problem, knowledge, 0)
         device, order = simulation.times.device, simulation.completed

@@ -62,7 +62,7 @@ def followed(problem: Problem, placement: Placement, durations: Floats, records:
     """A policy's decisions once more, whatever the times are now. Its copies still wait as long as it let them."""
     assert placement.fetch
     devices, order = len(problem.devices), placement.order
-    cost, backend = (np.repeat(own[:, None], devices, axis=1) for own in (durations, placement.backend))
+    cost, backend = np.repeat(durations[:, None], devices, 1), np.repeat(placement.backend[:, None], devices, 1)
     knowledge = Knowledge.of(problem, Rules(TO_CALLER, fetch=FETCHES.index(placement.fetch)), cost, backend, None)
     planned = np.column_stack([order, placement.device[order]])
     return OnlineSimulation(problem, knowledge, cost, placement.callback, planned, records).result()
