@@ -37,6 +37,7 @@ from .plots.memory import plot_memory as plot_memory
 from .plots.pareto import pareto as pareto
 from .plots.placement import plot_placement as plot_placement
 from .plots.predictions import plot_predictions as plot_predictions
+from .profiling.callbacks import time_policy as time_policy
 from .profiling.keys import recorded_platform as recorded_platform
 from .profiling.noise import Noise as Noise
 from .profiling.noise import perturb as perturb

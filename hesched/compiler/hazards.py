@@ -2,7 +2,8 @@
 
 It trusts neither lowering nor the memory planner. It looks only at the program's waits, and at the bytes that each
 step reads and writes. Two things must hold: every read comes after its write, and of two buffers that share a byte,
-one is done with before the other is written. A buffer is a tensor together with those that lie inside it.
+one is done with before the other is written. A buffer is a tensor together with those that lie inside it. Where
+a policy decides during the run, the proof is for the program's ``outline``, and so for any order and any placement.
 
 Comparing every pair of buffers would take quadratic time, and is needless: if A is done with before B is written,
 and B before C, then so is A before C. So the buffers are laid into their arena in the order of their first writes,
@@ -15,12 +16,13 @@ one frame must end before any use by the next, and the same then follows for all
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from hesched.compiler.online import outline
 from hesched.compiler.ordering import Ordering, StepSet
 from hesched.compiler.overlap import FrameOverlap
-from hesched.compiler.program import Compute, Program, Resident
+from hesched.compiler.program import Access, Compute, Program, Resident
 from hesched.compiler.subtensors import Subtensors, Within
 from hesched.devices.platform import HOST_MEMORY
 
@@ -58,15 +60,19 @@ class _Occupancy:
 
 def find_hazards(program: Program) -> Iterator[str]:
     """Describe the program's races. A safe program has none; of an unsafe one, some may hide behind others."""
-    ordering = Ordering(program.lanes, program.waits, program.ranks is not None)
-    for index, step in enumerate(program.steps):
+    steps: Sequence[Access]
+    waits: Sequence[Collection[int]]
+    steps, waits = outline(program.graph, program.steps) if program.online else (program.steps, program.waits)
+    ordering = Ordering(program.lanes, waits, not program.has_fixed_order)
+    writer = {resident: index for index, step in enumerate(steps) for resident in step.writes}
+    for index, step in enumerate(steps):
         for resident in step.reads:
-            source = program.writer.get(resident)
+            source = writer.get(resident)
             if source is not None and not ordering.precedes(source, index):
-                yield f"{step} may read {resident.tensor.name!r} before {program.steps[source]} has written it"
+                yield f"{step} may read {resident.tensor.name!r} before {steps[source]} has written it"
 
     arenas: dict[str, _Occupancy] = defaultdict(_Occupancy)
-    for buffer in _buffers(program, ordering):
+    for buffer in _buffers(program, steps, writer, ordering):
         for earlier in arenas[buffer.memory].overwrite(buffer):
             if not earlier.is_over_before(buffer):
                 yield f"{earlier.name!r} and {buffer.name!r} share bytes, and may be in use at once"
@@ -94,12 +100,14 @@ def find_overlap_hazards(program: Program, overlap: FrameOverlap) -> Iterator[st
             yield f"two frames share their bytes in {memory!r}, and may use them at once"
 
 
-def _buffers(program: Program, ordering: Ordering) -> Iterator[_Buffer]:
+def _buffers(
+    program: Program, steps: Sequence[Access], writer: Mapping[Resident, int], ordering: Ordering
+) -> Iterator[_Buffer]:
     """The buffers that take any bytes: first those with inputs, and then the others as they are first written."""
-    offsets, writer, subtensors = program.layout.offsets, program.writer, Subtensors(program.graph)
+    offsets, subtensors = program.layout.offsets, Subtensors(program.graph)
     outputs = {Resident(tensor) for tensor in program.graph.outputs}
     users = defaultdict(list)
-    for index, step in enumerate(program.steps):
+    for index, step in enumerate(steps):
         for resident in (*step.reads, *step.writes):
             users[resident].append(index)
 

@@ -1,7 +1,7 @@
 """Lowering: each op to a device, a backend and a layout, the Permutes between them, lanes, and the lanes' waits."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -11,8 +11,9 @@ from hesched.backends import load_backend
 from hesched.compiler import capacity
 from hesched.compiler.layouts import op_layouts
 from hesched.compiler.memory import DEFAULT_PLANNER, Planner, plan_memory, planner_named, tightest
+from hesched.compiler.online import lower_online
 from hesched.compiler.ordering import Ordering
-from hesched.compiler.program import Compute, Lane, LayoutChange, Permute, Program, Resident, Step
+from hesched.compiler.program import Compute, LayoutChange, Permute, Program, Resident, Step, lanes_for
 from hesched.compiler.subtensors import Subtensors
 from hesched.devices.platform import HOST_MEMORY, Device, Platform
 from hesched.graph.building import part_of
@@ -21,7 +22,16 @@ from hesched.graph.model import Graph, Op, Tensor
 from hesched.graph.rewrites import DEFAULT_REWRITES, rewritten
 from hesched.graph.rewrites.former import keep_fallbacks
 from hesched.graph.rewrites.quantized import fuse_quantized
-from hesched.scheduling.model import PARALLEL, Executor, Picker, Plan, TransferSlot, executor_named, require_made_for
+from hesched.scheduling.model import (
+    PARALLEL,
+    Executor,
+    Picker,
+    Plan,
+    Timeline,
+    TransferSlot,
+    executor_named,
+    require_made_for,
+)
 from hesched.support.errors import InputError, PlanError, listing, warn
 
 
@@ -68,7 +78,7 @@ def first_choice(op: Op, devices: Sequence[Device]) -> Compute:
 
 
 def lower_plan(graph: Graph, platform: Platform, plan: Plan, memory_planner: str = DEFAULT_PLANNER) -> Program:
-    """Replay the plan's rewrites on the graph as loaded, and lower the result as the plan says."""
+    """Replay the plan's rewrites on the graph as loaded, and lower the result as the plan or its policy says."""
     return lower_models(graph, platform, plan, (), memory_planner)[0]
 
 
@@ -85,23 +95,36 @@ def lower_models(
     ops = {op.name: op for op in graph.ops}
     plan.require_tasks(list(ops))
 
-    computes = []
-    for slot in plan.in_start_order():
-        op, device = ops[slot.name], platform.device(slot.device)
-        able = [choice.backend for choice in choices_for(op, platform.devices) if choice.device == device]
-        if slot.backend is None or slot.backend not in able:
-            reason = f" ({refusal(op, device, slot.backend)})" if slot.backend in device.backends else ""
-            raise PlanError(
-                f"{op} cannot run on {device.name} with {slot.backend}{reason}; backends that can: {listing(able)}"
-            )
-        computes.append(Compute(op, device, slot.backend))
+    places = plan.policy.places() if plan.policy else ((x.name, x.device, x.backend) for x in plan.in_start_order())
+    computes = [_compute(ops[name], platform, device, backend) for name, device, backend in places]
     _warn_of_forced_ops(loaded, computes)
-    computes, programs = laid_out(graph, computes), []
+    computes, programs = computes if plan.policy else laid_out(graph, computes), []
     for part in (graph, *(part_of(graph, label) for label in labels)):
         own = set(part.ops)
         steps = [compute for compute in computes if compute.op in own]
-        programs.append(lower(part, platform, steps, executor_named(plan.executor), plan, memory_planner))
+        if plan.policy:
+            programs.append(lower_online(part, platform, steps, plan.policy, planner_named(memory_planner)))
+        else:
+            programs.append(lower(part, platform, steps, executor_named(plan.executor), plan, memory_planner))
     return programs
+
+
+def as_fixed(program: Program, timeline: Timeline) -> Program:
+    """For a policy's program, the fixed one that does what a plan or a trace of it shows."""
+    if not program.online:
+        return program
+    graph, platform, ops = program.graph, program.platform, {op.name: op for op in program.graph.ops}
+    computes = [_compute(ops[x.name], platform, x.device, x.backend) for x in timeline.in_start_order()]
+    return lower(graph, platform, laid_out(graph, computes), plan=timeline if isinstance(timeline, Plan) else None)
+
+
+def _compute(op: Op, platform: Platform, device_name: str, backend: str | None) -> Compute:
+    device = platform.device(device_name)
+    able = [choice.backend for choice in choices_for(op, platform.devices) if choice.device == device]
+    if backend is None or backend not in able:
+        reason = f" ({refusal(op, device, backend)})" if backend in device.backends else ""
+        raise PlanError(f"{op} cannot run on {device.name} with {backend}{reason}; backends that can: {listing(able)}")
+    return Compute(op, device, backend)
 
 
 def _warn_of_forced_ops(loaded: Graph, computes: Sequence[Compute]) -> None:
@@ -194,10 +217,7 @@ def _program(
             precedence, lambda step: finish.get(step.name, 0.0) if isinstance(step, Compute) else -math.inf
         )
     )
-    queues: dict[str, list[int]] = defaultdict(list)
-    for index, step in enumerate(steps):
-        queues[lane_of(step)].append(index)
-    lanes = tuple(_lane(name, own, steps, platform) for name, own in queues.items())
+    lanes = lanes_for(steps, lane_of, platform)
 
     writer = {resident: index for index, step in enumerate(steps) for resident in step.writes}
     awaited = {step: [writer[read] for read in step.reads if read in writer] for step in steps}
@@ -283,13 +303,3 @@ def _with_copies(graph: Graph, computes: Sequence[Compute]) -> list[Step]:
         made = () if isinstance(compute, LayoutChange) else compute.writes
         steps += [compute, *(copy for resident in made for copy in copies(*resident))]
     return steps
-
-
-def _lane(name: str, own: Sequence[int], steps: Sequence[Step], platform: Platform) -> Lane:
-    cores = Counter(step.device.core for index in own if isinstance(step := steps[index], Compute))
-    if cores:  # A thread that serves several devices runs on the core of the one with the most steps.
-        return Lane(name, cores.most_common(1)[0][0], tuple(own))
-    # An emulated link has no engine of its own. The sender's core does the copying, while the data is in its cache.
-    copy = steps[own[0]]
-    ends = [device for resident in (*copy.reads, *copy.writes) if (device := platform.device_in(resident.memory))]
-    return Lane(name, ends[0].core if all(end.gpu is None for end in ends) else None, tuple(own), is_link=True)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from hesched.backends.views import ALIGNMENT
 from hesched.compiler.ordering import Ordering, StepSet
-from hesched.compiler.program import MemoryLayout, Resident, Step
+from hesched.compiler.program import Access, MemoryLayout, Resident
 from hesched.compiler.subtensors import Subtensors
 from hesched.graph.model import Graph
 from hesched.support.errors import unknown
@@ -42,7 +42,7 @@ Planner = Callable[[Sequence[int], Sequence[Lifetime]], list[int]]
 
 
 def plan_memory(
-    graph: Graph, steps: Sequence[Step], ordering: Ordering, planner: Planner, subtensors: Subtensors | None = None
+    graph: Graph, steps: Sequence[Access], ordering: Ordering, planner: Planner, subtensors: Subtensors | None = None
 ) -> MemoryLayout:
     subtensors = subtensors or Subtensors(graph)
     residents = [*map(Resident, graph.inputs), *(resident for step in steps for resident in step.writes)]
@@ -68,7 +68,7 @@ def aligned_size(size: int) -> int:
 
 
 def _lifetimes(
-    graph: Graph, steps: Sequence[Step], ordering: Ordering, buffers: Mapping[Resident, Resident]
+    graph: Graph, steps: Sequence[Access], ordering: Ordering, buffers: Mapping[Resident, Resident]
 ) -> dict[Resident, Lifetime]:
     """Of each buffer, in the order of first use."""
     users: dict[Resident, list[int]] = {buffer: [] for buffer in buffers.values()}

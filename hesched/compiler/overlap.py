@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from hesched.compiler.capacity import arena_limits, no_room, overfull
 from hesched.compiler.program import MemoryLayout, Program
+from hesched.scheduling.model.pools import NoRoomError
 
 
 class FrameOverlap(NamedTuple):
@@ -46,6 +47,11 @@ def _overlap(program: Program, in_flight: int, full: Sequence[str]) -> FrameOver
     shared = [memory for memory in full if memory in program.layout.arena_bytes]
     if in_flight == 1 or not shared:
         return FrameOverlap(in_flight)
+    if program.online:
+        raise NoRoomError(
+            f"{shared[0]!r} has no room for the tensors of {in_flight} frames, and under a policy frames cannot take "
+            "turns there; lower in_flight"
+        )
     waits: list[tuple[int, ...]] = [() for _ in program.steps]
     for memory in shared:
         firsts, lasts = _first_and_last_users(program, memory)

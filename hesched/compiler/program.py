@@ -1,9 +1,10 @@
 """What the compiler hands to the runtime. Lanes and waits name a step by its index in ``Program.steps``."""
 
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from hesched.compiler.layouts import CHANNELS_FIRST, OpLayout
 from hesched.compiler.subtensors import Form, Within
@@ -11,6 +12,7 @@ from hesched.devices.platform import GPU_BACKEND, HOST_MEMORY, Device, Platform
 from hesched.graph.layouts import Layout, layout_for
 from hesched.graph.model import Graph, Op, Tensor
 from hesched.scheduling.model import PERMUTE, permute_name
+from hesched.scheduling.online.policy import Online
 
 
 class Resident(NamedTuple):
@@ -115,6 +117,16 @@ class Permute:
 Step = Compute | Permute
 
 
+class Access(Protocol):
+    """A step, as far as its use of memory goes."""
+
+    @property
+    def reads(self) -> list[Resident]: ...
+
+    @property
+    def writes(self) -> list[Resident]: ...
+
+
 class Lane(NamedTuple):
     """One thread, and the steps that it takes in order."""
 
@@ -122,6 +134,23 @@ class Lane(NamedTuple):
     core: int | None
     steps: tuple[int, ...]
     is_link: bool = False
+
+
+def lanes_for(steps: Sequence[Step], lane_of: Callable[[Step], str], platform: Platform) -> tuple[Lane, ...]:
+    queues: dict[str, list[int]] = defaultdict(list)
+    for index, step in enumerate(steps):
+        queues[lane_of(step)].append(index)
+    return tuple(_lane(name, own, steps, platform) for name, own in queues.items())
+
+
+def _lane(name: str, own: Sequence[int], steps: Sequence[Step], platform: Platform) -> Lane:
+    cores = Counter(step.device.core for index in own if isinstance(step := steps[index], Compute))
+    if cores:  # A thread that serves several devices runs on the core of the one with the most steps.
+        return Lane(name, cores.most_common(1)[0][0], tuple(own))
+    # An emulated link has no engine of its own. The sender's core does the copying, while the data is in its cache.
+    copy = steps[own[0]]
+    ends = [device for resident in (*copy.reads, *copy.writes) if (device := platform.device_in(resident.memory))]
+    return Lane(name, ends[0].core if all(end.gpu is None for end in ends) else None, tuple(own), is_link=True)
 
 
 @dataclass(frozen=True)
@@ -152,6 +181,13 @@ class Program:
     """By step, if lanes take their steps as they become ready. ``waits`` then has every dependency."""
     subgraphs: frozenset[str] = frozenset()
     """The names of the steps that pay their device's subgraph delay."""
+    online: Online | None = None
+    """The policy that picks some of the steps during each run. ``waits`` then has those that it may have to await."""
+
+    @property
+    def has_fixed_order(self) -> bool:
+        """Whether each lane takes its steps as they are listed."""
+        return self.ranks is None and self.online is None
 
     @cached_property
     def writer(self) -> dict[Resident, int]:

@@ -28,13 +28,15 @@ from hesched.pipeline.reference import require_room_to_validate
 from hesched.pipeline.streaming import PlannedStreams, StreamValidation
 from hesched.pipeline.validation import Validation, validate_in_turns
 from hesched.profiling import profiler
+from hesched.profiling.callbacks import with_callback
 from hesched.profiling.granularity import WHOLE_OPS, Granularity, Split
 from hesched.profiling.problems import timed_problem, unmeasured_problem
 from hesched.profiling.profiler import ProfileReport
 from hesched.runtime.model import CompiledModel
 from hesched.runtime.streaming import checked_stream
-from hesched.scheduling.model import Plan, Problem, executor_named
+from hesched.scheduling.model import PARALLEL, Plan, Problem, executor_named
 from hesched.scheduling.model.objectives import THROUGHPUT
+from hesched.scheduling.online.policy import Policy
 from hesched.scheduling.plans import replayed
 from hesched.scheduling.scheduler import Scheduler
 from hesched.scheduling.schedulers.he_onert import OnertScheduler
@@ -58,12 +60,14 @@ def plan_network(graph: Graph, source: PlanSource, setup: Setup, db: ExecTime) -
     """Profile what is missing, and make one plan."""
     require(not (setup.platform.imported and setup.dumps.files), "--dot and --listing need a platform that can run")
     problem = _aimed(problem_of(graph, setup, db, [source])[0], setup, [source])
-    if setup.demand and len(set(setup.demand.rates.values())) > 1 and problem.objective.name == THROUGHPUT:
+    problem = with_callbacks(graph, problem, setup, db, [source])
+    has_rates = setup.demand and len(set(setup.demand.rates.values())) > 1
+    if setup.demand and has_rates and problem.objective.name == THROUGHPUT and not isinstance(source, Policy):
         plan = replayed(problem, source.schedule(weighted_by_rates(problem, setup.demand), setup.executor))
     else:
         plan = source.schedule(problem, setup.executor)
     if setup.dumps.files:
-        setup.dumps.write(lower_plan(graph, setup.platform, plan, setup.memory_planner))
+        setup.dumps.write(lower_plan(graph, setup.platform, replace(plan, policy=None), setup.memory_planner))
     return problem, plan
 
 
@@ -115,7 +119,7 @@ def compare_on_network(
     peer = None if baseline is None else Peer(baseline, graph, setup.platform, setup.seed)
     # The plans of single devices need every time, so none can be left to a scheduler that profiles by running.
     problem, _ = problem_of(graph, setup, db, [each for each in schedulers if not _profiles_by_running(each)])
-    problem = setup.aim.applied(problem, schedulers)
+    problem = with_callbacks(graph, setup.aim.applied(problem, schedulers), setup, db, schedulers)
     planned = beside_single_devices(problem, schedulers, setup.executor)
     if is_elsewhere:
         return planned
@@ -197,6 +201,15 @@ def problem_of(
     if platform.recorded:
         return timed_problem(graph, platform, db, granularity, missing="error"), _NOTHING_MEASURED
     return profile_network(graph, setup, db)
+
+
+def with_callbacks(
+    graph: Graph, problem: Problem, setup: Setup, db: ExecTime, sources: Sequence[PlanSource]
+) -> Problem:
+    """With the times of those sources that are policies in Python."""
+    for source in sources if setup.executor in (None, PARALLEL.name) else ():
+        problem = with_callback(graph, setup.platform, problem, source, db, setup.measure, setup.refresh)
+    return problem
 
 
 def _aimed(problem: Problem, setup: Setup, sources: Sequence[PlanSource]) -> Problem:

@@ -224,11 +224,17 @@ def _disobedience(run: RunRecord, program: Program, plan: Plan) -> Iterator[str]
 
     trace = trace_of(run, program, plan)
     planned, done = decisions(plan), decisions(trace)
-    for device in trace.devices:
+    if program.online and sorted(x.name for x in trace.tasks) != sorted(x.name for x in plan.tasks):
+        yield "the policy's run did not take every op exactly once"
+    for device in () if program.online else trace.devices:
         if done[device] != planned[device]:
             yield f"{device} did not run the planned ops, with the planned backends, in the planned order"
-    for index, step in enumerate(program.steps):
-        for source in (program.writer[resident] for resident in step.reads if resident in program.writer):
+    writer = {resident: index for index in run.taken for resident in program.steps[index].writes}
+    for index, step in ((index, program.steps[index]) for index in run.taken):
+        for resident in (resident for resident in step.reads if resident in program.writer):
+            if (source := writer.get(resident)) is None:
+                yield f"{step} read {resident.tensor.name!r}, which nothing had put into {resident.memory}"
+                continue
             same_clock = program.gpu_of(step) == program.gpu_of(program.steps[source])
             if run.start[index] < run.finish[source] - (0 if same_clock else _CLOCK_SKEW_S):
                 yield f"{step} started before {program.steps[source]} had finished"

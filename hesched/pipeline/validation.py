@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hesched.backends import load_backend
-from hesched.compiler.lowering import lower_plan
+from hesched.compiler.lowering import as_fixed, lower_plan
 from hesched.compiler.memory import DEFAULT_PLANNER
 from hesched.compiler.program import Compute, LayoutChange, Permute, Program
 from hesched.devices.loading import PlatformLike, load_platform
@@ -37,7 +37,7 @@ from hesched.pipeline.reference import (
 )
 from hesched.profiling.profiler import learn
 from hesched.profiling.yardstick import Yardstick
-from hesched.runtime.model import CompiledModel, Tracing, require_room, trace_of
+from hesched.runtime.model import CompiledModel, RunRecord, Tracing, require_room, trace_of
 from hesched.runtime.timing import Entrant, in_turns, side_by_side
 from hesched.scheduling.analysis.critical_path import walk_back
 from hesched.scheduling.model import NONE, Plan, Timeline, Trace, sketch
@@ -92,6 +92,8 @@ class Validation:
     """What the graph's ops took together on one core, in turns with the plan."""
     is_calm: bool = True
     """Whether ``measured_s`` rests on runs that were taken while nothing else used the cores."""
+    callback_s: float = 0.0
+    """What a policy's Python code took for each task. ``plan.callback`` is what was predicted."""
 
     @property
     def second_opinion(self) -> str | None:
@@ -121,6 +123,17 @@ class Validation:
         if users:
             what = "Ops whose kernel is their own meaning, and so checked only against themselves"
             notes.append(f"{what}: {_by_type(users)}")
+        return notes + self._policy_notes
+
+    @property
+    def _policy_notes(self) -> list[str]:
+        plan = self.plan
+        if not plan.policy:
+            return [f"The decisions of {plan.scheduler} were fixed beforehand, as in this plan"] if plan.fetch else []
+        notes = [f"{plan.scheduler} decided during each run, so the trace need not place the ops as the plan does"]
+        if self.callback_s:
+            predicted = format_seconds(plan.callback) if plan.callback else "nothing: hs.time_policy measures it"
+            notes.append(f"Its Python code took {format_seconds(self.callback_s)} a task (predicted {predicted})")
         return notes
 
     @property
@@ -162,9 +175,9 @@ class Validation:
 
     @property
     def drift(self) -> float:
-        """The share by which the trace's ops, all together, took longer than planned."""
-        planned = sum(slot.finish - slot.start for slot in self.plan.tasks)
-        real = sum(slot.finish - slot.start for slot in self.trace.tasks)
+        """The share by which the trace's ops, all together, took longer than planned on the same devices."""
+        both = {slot[:2] for slot in self.plan.tasks} & {slot[:2] for slot in self.trace.tasks}
+        planned, real = (sum(x.finish - x.start for x in own.tasks if x[:2] in both) for own in (self.plan, self.trace))
         return real / planned - 1 if planned else 0.0
 
     @property
@@ -202,6 +215,9 @@ class Validation:
             "error_breakdown_s": self.error_breakdown_s._asdict(),
             "drift": self.drift,
             "is_calm": self.is_calm,
+            "online": self.plan.policy is not None,
+            "callback_s": self.callback_s,
+            "predicted_callback_s": self.plan.callback,
             "doubts": self.doubts,
             "worst_error": self.worst_error if np.isfinite(self.worst_error) else None,
             "real_bytes_moved": self.trace.bytes_moved,
@@ -308,7 +324,8 @@ def validate_in_turns(
             if learn_into and not agreed.faults:
                 learn(graph, model, plan, learn_into)
             measured_s = Estimate.of(times).seconds
-            trace = _typical_trace(model, plan, feeds, measured_s)
+            typical = _typical_run(model, feeds, measured_s)
+            trace = trace_of(typical, model.program, plan)
             validation = Validation(
                 plan,
                 trace,
@@ -322,6 +339,7 @@ def validate_in_turns(
                 fallback_libraries=graph.fallback_libraries,
                 yardstick_s=Estimate.of(yardsticks).seconds,
                 is_calm=is_calm,
+                callback_s=typical.callback_s / max(len(plan.tasks), 1),
             )
             validations.append(validation)
         return validations
@@ -360,9 +378,9 @@ def _yardsticks_stopwatch(yardstick: Yardstick, model: CompiledModel, feeds: Seq
     return model.entrant(lambda count: yardstick.seconds(model.execute(feeds[count % len(feeds)], tracing)))
 
 
-def _typical_trace(model: CompiledModel, plan: Plan, feeds: Sequence[Feeds], measured_s: float) -> Trace:
+def _typical_run(model: CompiledModel, feeds: Sequence[Feeds], measured_s: float) -> RunRecord:
     runs = (model.execute(feeds[count % len(feeds)], Tracing.ON) for count in range(_TRACED_RUNS))
-    return trace_of(min(runs, key=lambda run: abs(run.seconds - measured_s)), model.program, plan)
+    return min(runs, key=lambda run: abs(run.seconds - measured_s))
 
 
 def error_breakdown(program: Program, plan: Plan, trace: Trace, measured_s: float) -> Breakdown:
@@ -373,6 +391,7 @@ def error_breakdown(program: Program, plan: Plan, trace: Trace, measured_s: floa
 
 def _breakdown(program: Program, timeline: Timeline, total: float) -> Breakdown:
     """A step's cause is whichever ended last of those that it waits for and the one before it in its lane."""
+    program = as_fixed(program, timeline)
     tasks = {slot.name: (slot.start, slot.finish) for slot in timeline.work}
     copies = {(slot.name, slot.target): (slot.start, slot.finish) for slot in timeline.transfers}
     spans = [

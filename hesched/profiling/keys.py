@@ -193,9 +193,13 @@ class Keys:
         return name if name == HOST_MEMORY else "emulated"
 
     def overhead(self, name: str, signature: str) -> Key:
-        libraries, source = self._software.libraries[_RUNTIME], self._software.sources[_RUNTIME][_RUNTIME]
-        hardware, emulation = self._platform.devices[0].hardware, "emulated" if self._platform.emulated else ""
-        return Key("overhead", name, signature, hardware, _RUNTIME, libraries, source, emulation)
+        return overhead_key(self._platform, self._software, name, signature)
+
+
+def overhead_key(platform: Platform, software: Software, name: str, signature: str) -> Key:
+    libraries, source = software.libraries[_RUNTIME], software.sources[_RUNTIME][_RUNTIME]
+    hardware, emulation = platform.devices[0].hardware, "emulated" if platform.emulated else ""
+    return Key("overhead", name, signature, hardware, _RUNTIME, libraries, source, emulation)
 
 
 def _copy_sizes(graph: Graph) -> list[int]:

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from itertools import chain
 from typing import NamedTuple
 
+from hesched.compiler.lowering import as_fixed
 from hesched.compiler.program import Compute, Program
 from hesched.devices.loading import PlatformLike, load_platform
 from hesched.devices.platform import Platform
@@ -99,7 +100,7 @@ def profiled(
             title = tagged(f"Profiling {graph.name}", platform)
             planned = [trial.only(wanted) for trial in planned]
             superseding = lacking | (set() if measured else {yardstick.key}) if refresh else ()
-            _measure(planned, db, graph.name, superseding, title if progress else "")
+            measure(planned, db, graph.name, superseding, title if progress else "")
             measured.update(lacking)
 
     while True:  # New samples can change the choice, and ``build_problem`` must find the times for what it chooses.
@@ -109,7 +110,7 @@ def profiled(
             return problem, ProfileReport(len(measured), len(needed - measured))
 
 
-def _measure(
+def measure(
     planned: Sequence[Trial],
     db: ExecTime,
     workload: str,
@@ -166,9 +167,10 @@ def _entrant(trial: Trial, model: CompiledModel) -> Entrant[Run]:
 def learn(graph: Graph, model: CompiledModel, plan: Plan, db: ExecTime) -> None:
     """Add the times that ops and copies take in this plan.
 
-    They get as many turns as a profile takes, so one plan weighs as much as the profile did.
+    They get as many turns as a profile takes, so one plan weighs as much as the profile did. A policy's plan is
+    run as a fixed one for this.
     """
-    program, platform = model.program, model.program.platform
+    program, platform = as_fixed(model.program, plan), model.program.platform
     keys, yardstick = Keys(program.graph, platform), Yardstick(graph, platform)
     filing = [keys_by_tracing(keys, keys.of_step(step)) for step in program.steps]
     shares = _own_shares(graph, program, plan, db)
@@ -181,7 +183,7 @@ def learn(graph: Graph, model: CompiledModel, plan: Plan, db: ExecTime) -> None:
     lacking = {key for key in between_lanes if not db.samples(key)}
     planned += [trial.only(lacking) for trial in trials(program.graph, platform, keys, lacking, yardstick.device)]
     remember_platform(platform, db)
-    _measure(planned, db, f"{graph.name}, learnt from a run", loaded=[model])
+    measure(planned, db, f"{graph.name}, learnt from a run", loaded=[model])
 
 
 def _own_shares(graph: Graph, program: Program, plan: Plan, db: ExecTime) -> dict[str, float]:

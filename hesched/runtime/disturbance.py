@@ -28,7 +28,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hesched.devices.cpu import core_hardware, pin_this_thread
-from hesched.runtime.dispatch import Words
+from hesched.runtime.signals import Words
 from hesched.runtime.system import atomic_add, atomic_load, now_ns, yield_core
 from hesched.support.jit import compiled, inlined
 

@@ -26,21 +26,22 @@ from hesched.compiler.overlap import FrameOverlap
 from hesched.compiler.program import Compute, Lane
 from hesched.devices.cpu import pin_this_thread, usable_cores
 from hesched.runtime.binding import Seat
-from hesched.runtime.dispatch import (
+from hesched.runtime.dealing import Dealer
+from hesched.runtime.dispatch import Duty, run_lane
+from hesched.runtime.disturbance import ThreadAccount, stolen_s
+from hesched.runtime.live_policy import LivePolicy
+from hesched.runtime.signals import (
     ENDED_NS,
     IS_DISMISSED,
     IS_STOPPED,
     NOTHING,
     UNTRACED,
-    Duty,
     WaitPolicy,
     Words,
     await_end,
-    run_lane,
     start,
     stop,
 )
-from hesched.runtime.disturbance import ThreadAccount, stolen_s
 from hesched.runtime.system import Doorbell
 from hesched.runtime.tables import ReadyQueues, own_words, shared_state, starts_of, words
 from hesched.support.errors import KernelError
@@ -99,12 +100,14 @@ class Lanes:
         self._python = _Callback(lambda step: calls[step](), range(len(calls)), self._failures)  # type: ignore[misc]
         doorbells = [Doorbell() for _ in range(len(self.lanes) + 1)]  # The last is the caller's.
         addresses = [doorbell.address for doorbell in doorbells]
-        self.state = shared_state(seats, [overlap.waits for overlap in overlaps], self._python.address, addresses)
+        programs, frame_waits = [seat.program for seat in seats], [overlap.waits for overlap in overlaps]
+        self._queues = ReadyQueues(programs, self.lanes)
+        self.state = shared_state(seats, frame_waits, self._queues.arrays, self._python.address, addresses)
         self._controls = self.state.orders, self.state.seats, self.state.sleepers
-        self._queues = ReadyQueues([seat.program for seat in seats], self.lanes)
+        self.policy = LivePolicy(programs[0].online, programs) if programs[0].online else None
         self._alone = [words([seat]) for seat in range(len(seats))]
         self._number, self._process = 0, os.getpid()
-        self._start_threads(self._assign_duties(), doorbells)
+        self._start_threads(self._assign_duties(), self._dealer(), doorbells)
 
     def in_this_process(self) -> "Lanes":
         """A forked child has none of its parent's threads, and may have their flags from the middle of a run."""
@@ -131,6 +134,10 @@ class Lanes:
     ) -> None:
         """Begin a frame in a free seat. The lowest ``priority`` goes first, and by default the oldest frame."""
         number = self._number = self._number + 1
+        if self.policy:
+            self.policy.prepare(seat)
+            if detail != UNTRACED:
+                self.state.finished_ns[slice(*self._firsts[seat : seat + 2])] = 0
         self._queues.reset(self.state.done, seat, number)
         _under_way.add(self)
         priority = number if priority is None else priority
@@ -155,11 +162,12 @@ class Lanes:
         return int(self.state.seats[seat, ENDED_NS])
 
     def times_since(self, origin_ns: int, seat: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """By step of a traced frame that has ended: its start and its finish, in seconds."""
+        """By step of a traced frame that has ended: its start and its finish in seconds, or NaN if it was not taken."""
         steps = slice(*self._firsts[seat : seat + 2])
         started, finished = self.state.started_ns[steps], self.state.finished_ns[steps]
         self.seats[seat].streams.correct(started, finished)
-        return (started - origin_ns) / 1e9, (finished - origin_ns) / 1e9
+        unit = np.where(finished == 0, np.nan, 1e9)
+        return (started - origin_ns) / unit, (finished - origin_ns) / unit
 
     def settle(self) -> None:
         """Call off any frames in flight, and make sure that nothing is still at work on them."""
@@ -193,11 +201,17 @@ class Lanes:
         for thread in self._threads:
             thread.join()
 
-    def _start_threads(self, duties: Sequence[Duty], doorbells: Sequence[Doorbell]) -> None:
+    def _dealer(self) -> Dealer | None:
+        if not self.policy:
+            return None
+        self._asker = _Callback(self.policy.call, [self.policy.name] * len(self.seats), self._failures)
+        return self.policy.dealer(self.state, self._queues.arrays, self.lanes, self._asker.address)
+
+    def _start_threads(self, duties: Sequence[Duty], dealer: Dealer | None, doorbells: Sequence[Doorbell]) -> None:
         """The threads must hold no reference to ``self``, so that a forgotten model can end them."""
         shared = self.state, self._queues.arrays
         if duties:  # An error in compiling reaches the caller from here, but not from a lane's thread.
-            run_lane.compile(tuple(map(numba.typeof, (*shared, duties[0]))))  # type: ignore[attr-defined]
+            run_lane.compile(tuple(map(numba.typeof, (*shared, duties[0], dealer))))  # type: ignore[attr-defined]
         pinned: SimpleQueue[None] = SimpleQueue()
 
         def work(core: int | None, duty: Duty, kept_alive: object) -> None:
@@ -206,7 +220,7 @@ class Lanes:
                 pin_this_thread(core)
             finally:
                 pinned.put(None)
-                run_lane(*shared, duty)
+                run_lane(*shared, duty, dealer)
 
         self._threads = [
             threading.Thread(target=work, args=(lane.core, duty, doorbells), name=f"hesched-{lane.name}", daemon=True)

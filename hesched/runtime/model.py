@@ -20,8 +20,8 @@ from hesched.graph.model import Array, Tensor, total_bytes
 from hesched.runtime.arenas import Memory
 from hesched.runtime.binding import Seat
 from hesched.runtime.cuda.memory import GpuMemory
-from hesched.runtime.dispatch import ACCOUNTED, TRACED, UNTRACED
 from hesched.runtime.lanes import Lanes, is_a_lanes_thread
+from hesched.runtime.signals import ACCOUNTED, TRACED, UNTRACED
 from hesched.runtime.streaming import Flight, checked_stream
 from hesched.runtime.system import clock_ns
 from hesched.runtime.timing import Entrant, Result
@@ -55,11 +55,18 @@ class RunRecord(NamedTuple):
     """From the call to its return, copying of inputs and outputs included."""
     start: NDArray[np.float64]
     finish: NDArray[np.float64]
-    """By step, in seconds since the call. Empty unless the run was traced."""
+    """By step, in seconds since the call, or NaN if a policy did not take it. Empty unless the run was traced."""
     copied: Mapping[int, int]
     """The bytes that each Permute moved, by step."""
     preempted: NDArray[np.float64] | float = 0.0
     """By step, under ``Tracing.NET``: the part of its time in which something else had its core."""
+    callback_s: float = 0.0
+    """How long a policy's Python code took, in all."""
+
+    @property
+    def taken(self) -> list[int]:
+        """The steps of a traced run, in the order that they started."""
+        return list(self.start.argsort(kind="stable")[: np.count_nonzero(~np.isnan(self.start))].tolist())
 
     @property
     def durations(self) -> NDArray[np.float64]:
@@ -127,6 +134,8 @@ class CompiledModel:
             )
             detail = {Tracing.OFF: UNTRACED, Tracing.NET: ACCOUNTED}.get(tracing, TRACED)
             preempted_before = self._lanes.preempted_s() if tracing is Tracing.NET else 0.0
+            policy = self._lanes.policy
+            callbacks_before = policy.callback_s if policy else 0.0
 
             called = clock_ns()
             seat.fill(inputs)
@@ -134,9 +143,9 @@ class CompiledModel:
             outputs = seat.outputs()
             seconds = (clock_ns() - called) / 1e9
 
-            if tracing is Tracing.OFF:
-                return RunRecord(outputs, seconds, np.empty(0), np.empty(0), seat.copied)
-            run = RunRecord(outputs, seconds, *self._lanes.times_since(called, 0), seat.copied)
+            times = (np.empty(0), np.empty(0)) if tracing is Tracing.OFF else self._lanes.times_since(called, 0)
+            callback_s = policy.callback_s - callbacks_before if policy else 0.0
+            run = RunRecord(outputs, seconds, *times, seat.copied, callback_s=callback_s)
             return run._replace(preempted=self._preempted_since(preempted_before)) if tracing is Tracing.NET else run
 
     def entrant(self, run: Callable[[int], Result]) -> Entrant[Result]:
@@ -161,9 +170,10 @@ class CompiledModel:
 
     def __repr__(self) -> str:
         program, emulated = self.program, ", emulated" if self.program.platform.emulated else ""
-        return (
-            f"<CompiledModel {program.graph.name}: {len(program.steps)} steps in {len(program.lanes)} lanes{emulated}>"
+        work = (
+            f"{program.online.policy.label}, deciding as it runs," if program.online else f"{len(program.steps)} steps"
         )
+        return f"<CompiledModel {program.graph.name}: {work} in {len(program.lanes)} lanes{emulated}>"
 
     def _streamed(self, frames: Iterator[Feeds], flight: Flight) -> Iterator[dict[str, Array]]:
         """The lock is never held while the caller's code runs, be it the loop's body or the source of the frames."""
@@ -214,7 +224,7 @@ class CompiledModel:
 def trace_of(run: RunRecord, program: Program, plan: Plan) -> Trace:
     """The time stamps of a traced run, in the same form as the plan that it followed."""
     tasks, permutes, transfers = [], [], []
-    for index in run.start.argsort(kind="stable").tolist():
+    for index in run.taken:
         step, start, finish = program.steps[index], float(run.start[index]), float(run.finish[index])
         if isinstance(step, LayoutChange):
             permutes.append(TaskSlot(step.name, step.device.name, start, finish, type=step.type))

@@ -16,9 +16,9 @@ from hesched.compiler.overlap import FrameOverlap
 from hesched.compiler.program import Program
 from hesched.graph.feeds import Feeds
 from hesched.runtime.binding import Seat
-from hesched.runtime.dispatch import NOTHING, TRACED, UNTRACED
 from hesched.runtime.lanes import Lanes
 from hesched.runtime.model import RunRecord, require_room
+from hesched.runtime.signals import NOTHING, TRACED, UNTRACED
 from hesched.runtime.system import clock_ns
 from hesched.runtime.tables import words
 from hesched.scheduling.model.frames import FrameSource, FrameTimes, next_frame, priorities

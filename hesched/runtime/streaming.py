@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from hesched.compiler.overlap import FrameOverlap
 from hesched.graph.feeds import Feeds
 from hesched.graph.model import Array
-from hesched.runtime.dispatch import NOTHING
 from hesched.runtime.lanes import Lanes
+from hesched.runtime.signals import NOTHING
 from hesched.scheduling.model.frames import require_in_flight
 from hesched.support.errors import InputError, KernelError, located, require
 

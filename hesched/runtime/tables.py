@@ -8,12 +8,14 @@ import numpy as np
 from hesched.backends.native import NativeCall
 from hesched.compiler.program import Lane, Program
 from hesched.runtime.binding import Seat
-from hesched.runtime.dispatch import (
+from hesched.runtime.signals import (
     AWAITED,
+    BEGIN,
     DOORBELL,
     ENDED_NS,
     FIRST_STEP,
     LANES,
+    LEAVE,
     ORDERS,
     Queues,
     SharedState,
@@ -34,7 +36,11 @@ def starts_of(rows: Sequence[Sized]) -> Words:
 
 
 def shared_state(
-    seats: Sequence[Seat], frame_waits: Sequence[Sequence[Sequence[int]]], python: int, doorbells: Sequence[int]
+    seats: Sequence[Seat],
+    frame_waits: Sequence[Sequence[Sequence[int]]],
+    queues: Queues,
+    python: int,
+    doorbells: Sequence[int],
 ) -> SharedState:
     """``python`` is the address of the callback that runs a step's Python kernel, given the step."""
     firsts = starts_of([seat.calls for seat in seats])
@@ -66,9 +72,10 @@ def shared_state(
         slowdown=np.array([slowdown for slowdown, _ in stretches], np.float64),
         delay_ns=words([delay * 1e9 for _, delay in stretches]),
         wait_starts=starts_of(waits),
+        wait_ends=starts_of(waits)[1:].copy(),
         waits=words([each for own in waits for each in own]),
         is_awaited=is_awaited,
-        done=np.zeros(2 * steps, np.int64),
+        done=np.zeros(2 * len(queues.step), np.int64),
         due_ns=np.zeros(steps, np.int64),
         started_ns=np.zeros(steps, np.int64),
         finished_ns=np.zeros(steps, np.int64),
@@ -93,33 +100,43 @@ class ReadyQueues:
     """Makes the seats' ``Queues``, and puts a seat's back as a frame must find them."""
 
     def __init__(self, programs: Sequence[Program], lanes: Sequence[Lane]) -> None:
-        firsts = starts_of([program.steps for program in programs]).tolist()
+        firsts, is_dealt = starts_of([program.steps for program in programs]).tolist(), bool(programs[0].online)
         rows: list[list[int]] = []
         for program, first in zip(programs, firsts, strict=False):
             own = {lane.name: lane.steps for lane in program.lanes}
             rows += [[first + step for step in own.get(lane.name, ())] for lane in lanes]
+        queue_of = {step: queue for queue, row in enumerate(rows) for step in row}
+        if is_dealt:  # There is room for every step, though a frame takes only some.
+            rows = [row and [BEGIN, *row, LEAVE] for row in rows]
         starts, queued = starts_of(rows), words([step for row in rows for step in row])
 
         ranks = [rank for program in programs for rank in program.ranks or ()]
-        steps, queue_of = range(len(ranks)), {step: queue for queue, row in enumerate(rows) for step in row}
+        steps = range(0 if programs[0].has_fixed_order else firsts[-1])
         producers = [
             [first + each for each in own]
             for program, first in zip(programs, firsts, strict=False)
             for own in (program.waits if ranks else ())
         ]
         followers: list[list[int]] = [[] for _ in steps]
-        tail, is_taken = starts[: len(rows) if ranks else 0].copy(), np.zeros(len(queued), np.bool_)
-        for step in sorted(steps, key=lambda step: -ranks[step]):
+        tail, is_taken = starts[: len(rows) if steps else 0].copy(), np.zeros(len(queued), np.bool_)
+
+        def append(queue: int, step: int) -> None:
+            queued[tail[queue]], is_taken[tail[queue]] = step, True
+            tail[queue] += 1
+
+        for step in sorted(range(len(ranks)), key=lambda step: -ranks[step]):
             for producer in producers[step]:
                 followers[producer].append(step)
             if not producers[step]:
-                place = tail[queue_of[step]]
-                tail[queue_of[step]] += 1
-                queued[place], is_taken[place] = step, True
+                append(queue_of[step], step)
+        for queue, row in enumerate(rows):
+            if is_dealt and row and not lanes[queue % len(lanes)].is_link:
+                append(queue, BEGIN)
 
         self._firsts, self._lanes = firsts, len(lanes)
         self._unfinished, self._tail = words(list(map(len, producers))), tail
-        self._first_flags = [len(queued) + a + np.flatnonzero(is_taken[a:b]) for a, b in pairwise(firsts)]
+        places = starts[np.arange(len(programs) + 1) * len(lanes)]
+        self._first_flags = [len(queued) + a + np.flatnonzero(is_taken[a:b]) for a, b in pairwise(places)]
         self.arrays = Queues(
             step=queued,
             first=starts,

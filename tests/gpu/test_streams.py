@@ -15,7 +15,7 @@ from tests.gpu.conftest import gpu_platform
 from tests.support.cupy_stand_in import kernels
 from tests.support.faults import tamper
 from tests.support.models import Builder, assert_close, inception_block, random_model
-from tests.support.plans import assert_streams, random_plan
+from tests.support.plans import assert_streams, policy_plan, random_plan, restless
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +31,22 @@ def test_no_placement_changes_the_outputs(any_gpu, seed, executor):
         assert list(find_hazards(model.program)) == []
         for feeds in (random_feeds(graph, 0), random_feeds(graph, 1)):
             assert_close(model.execute(feeds, poisoned=True).outputs, hs.interpret(graph, feeds))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_policy_changes_the_outputs(any_gpu, seed):
+    graph, platform = hs.load_graph(random_model(seed)), gpu_platform()
+    with hs.compile(graph, platform, policy_plan(graph, platform, restless(seed))) as model:
+        for feeds in (random_feeds(graph, 0), random_feeds(graph, 1)):
+            assert_close(model.execute(feeds, poisoned=True).outputs, hs.interpret(graph, feeds))
+
+
+@pytest.mark.parametrize("name", ["eager", "dmdar"])
+def test_a_policy_is_validated_and_streams(any_gpu, graph, name):
+    plan = policy_plan(graph, platform := gpu_platform(), name)
+    assert hs.validate(graph, platform, plan).faults == ()
+    with hs.compile(graph, platform, plan) as model:
+        assert_streams(model, graph)
 
 
 def test_the_whole_loop(any_gpu, graph, db):

@@ -16,7 +16,7 @@ import pytest
 import hesched as hs
 from hesched.backends.backend import Backend
 from hesched.graph.feeds import random_feeds
-from hesched.runtime.dispatch import IS_STOPPED
+from hesched.runtime.signals import IS_STOPPED
 from tests.support.faults import tamper
 from tests.support.models import Builder, assert_close, inception_block
 from tests.support.plans import random_plan

@@ -1,7 +1,10 @@
 """Plans that need no profile."""
 
+from dataclasses import replace
+
 import numpy as np
 
+import hesched as hs
 from hesched.graph.feeds import random_feeds
 from hesched.graph.interpreter import interpret
 from hesched.graph.rewrites import DEFAULT_REWRITES, with_argument
@@ -23,6 +26,26 @@ def random_plan(graph, platform, seed, executor="parallel", sizes=None):
     rank = random.random(len(problem.tasks))
     placement = Placement(device, backend, ready_order(problem.graph.flow, rank, False), rank)
     return checked_plan(problem, placement, "random")
+
+
+def policy_plan(graph, platform, policy, seed=0):
+    """Costs are drawn at random, and every other device shuns the first backend, so that layouts differ."""
+    problem, random = unmeasured_problem(graph, platform), np.random.default_rng(seed)
+    table = problem.costs.table * random.uniform(1e-5, 2e-5, problem.costs.table.shape)
+    table[:, 1::2, 0] *= 1e3
+    return hs.schedule(replace(problem, costs=replace(problem.costs, table=table)), policy)
+
+
+def restless(seed):
+    """A policy that places tasks at random, and moves them again after their inputs have set out."""
+    random = np.random.default_rng(seed)
+
+    @hs.policy("restless")
+    def place_anywhere(problem, state):
+        for task in state.ready * 2:
+            state.place(task, int(random.choice(state.devices(task))))
+
+    return place_anywhere
 
 
 def assert_streams(model, graph, in_flight=None, tolerance=2e-5):

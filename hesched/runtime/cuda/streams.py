@@ -7,8 +7,9 @@ come after it waits for its event as well. Another stream does that on the GPU, 
     thread of gpu0 → host                                └▶ stream waits for B, launch copy, block, set flag ─┐
     thread of cpu0                                                                                            └▶ c
 
-Only a copy to the host blocks a thread, and only if somebody is waiting for it. The thread then sleeps. All of this is
-done by native calls of the driver, so a step needs Python only if its kernel does.
+Only a copy to the host blocks a thread, and only if somebody is waiting for it. The thread then sleeps. Under an
+online policy every step blocks, since the policy acts on what has really ended. All of this is done by native calls of
+the driver, so a step needs Python only if its kernel does.
 
 In a traced run, two more events surround each step, and a ``GpuClock`` turns them into times on the host's clock.
 """
@@ -82,7 +83,7 @@ class Streams:
         self._clocks: dict[int, GpuClock] = beside._clocks if beside else {}
         self._gpu_steps: dict[int, _GpuStep] = {}
         self._before = [list(waits) for waits in program.waits]
-        if program.ranks is None:  # Under dispatch by rank, a lane has no fixed order.
+        if program.has_fixed_order:
             for lane in program.lanes:
                 for earlier, later in pairwise(lane.steps):
                     self._before[later].append(earlier)
@@ -96,7 +97,7 @@ class Streams:
                 lands_on_host = program.platform.gpu_of(step.writes[0].memory) is None
                 # What no step reads, only the caller can be waiting for, and the run is not over before it is.
                 blocks = (lands_on_host and index in awaited) or read.isdisjoint(step.writes) or index in hands_over
-                self._gpu_steps[index] = self._new_step(gpu, step.queue, blocks)
+                self._gpu_steps[index] = self._new_step(gpu, step.queue, blocks or bool(program.online))
         copies = (step for step in program.steps if isinstance(step, Permute))
         for memories in {(step.source, step.target) for step in copies}:
             sender, receiver = map(program.platform.gpu_of, memories)
@@ -156,7 +157,8 @@ class Streams:
         """After a timed run, put the GPUs' own times in place of those of the launches."""
         if self._is_timed[0]:
             for step, own in self._gpu_steps.items():
-                started_ns[step], finished_ns[step] = self._clocks[own.gpu].span_ns(own.started, own.finished)
+                if finished_ns[step]:
+                    started_ns[step], finished_ns[step] = self._clocks[own.gpu].span_ns(own.started, own.finished)
 
     def finish(self, step: int) -> None:
         """Wait until a step that has been launched is really done."""

@@ -1,6 +1,6 @@
 """What a policy is, the plan that comes about under one, and how a user's function becomes one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -84,6 +84,13 @@ class Online:
     @property
     def callback(self) -> float:
         return self.problem.machine.callbacks.get(self.policy.label, 0.0)
+
+    def places(self) -> Iterator[tuple[str, str, str | None]]:
+        """The names of each task, device and backend that a run may bring together."""
+        problem = self.problem
+        for task, device in np.argwhere(np.isfinite(self.cost)).tolist():
+            backend = problem.backends[self.backend[task, device]] if problem.backends else None
+            yield problem.tasks[task], problem.devices[device], backend
 
     def knowledge(self, seats: int = 1) -> Knowledge:
         return Knowledge.of(self.problem, self.policy.rules, self.cost, self.backend, self.level, seats)
