@@ -3,10 +3,11 @@
 import operator
 import os
 import statistics
+import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from hesched.pipeline.validation import validate_in_turns
 from hesched.runtime.timing import Entrant, in_turns, side_by_side
 
 ROUNDS = 10
+SPINNING = "from hesched.devices.cpu import pin_this_thread\npin_this_thread({})\nprint(flush=True)\nwhile True: pass"
 
 
 class Target(NamedTuple):
@@ -47,6 +49,17 @@ def validated(graph: hs.Graph, platform: hs.Platform, plans: Sequence[hs.Plan], 
         if not result.valid:
             sys.exit(f"{graph.name} under {result.plan.scheduler} is invalid: {result.faults[0]}")
     return results
+
+
+@contextmanager
+def loaded(core: int | None) -> Iterator[None]:
+    """Another process spins on the core meanwhile."""
+    with subprocess.Popen([sys.executable, "-c", SPINNING.format(core)], stdout=subprocess.PIPE) as rival:
+        try:
+            rival.stdout.readline()
+            yield
+        finally:
+            rival.kill()
 
 
 def print_machine() -> None:

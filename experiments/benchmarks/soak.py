@@ -9,16 +9,14 @@ the wrong run's values.
 
 import itertools
 import statistics
-import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 import psutil
-from harness import Target, judge, print_machine
+from harness import Target, judge, loaded, print_machine
 
 import hesched as hs
 from hesched.compiler.lowering import backends_for
@@ -30,17 +28,6 @@ TARGETS = (
     Target("runs whose outputs differ from the first", "<=", 0),
     Target("largest growth of resident memory in 1,000 runs, MB", "<", 1),
 )
-SPINNING = "from hesched.devices.cpu import pin_this_thread\npin_this_thread({})\nprint(flush=True)\nwhile True: pass"
-
-
-@contextmanager
-def loaded(core: int | None) -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", SPINNING.format(core)], stdout=subprocess.PIPE) as rival:
-        try:
-            rival.stdout.readline()
-            yield
-        finally:
-            rival.kill()
 
 
 def scattered(graph: hs.Graph, platform: hs.Platform, backend: str) -> hs.ManualScheduler:

@@ -197,7 +197,7 @@ def test_frames_of_a_chain_run_side_by_side(three_lanes, monkeypatch):
 
 
 def test_two_models_at_their_own_rates(islands, db):
-    graph = hs.join([hs.load_graph(inception_block()), fan(2, 3)], labels=["a", "b"])
+    graph = hs.join({"a": hs.load_graph(inception_block()), "b": fan(2, 3)})
     hs.profile(graph, islands, db, progress=False)
     problem = hs.build_problem(graph, islands, db)
     result = hs.validate_stream(
@@ -247,7 +247,7 @@ def test_a_problem_that_lacks_one_of_the_graphs_edges_is_refused(three_lanes):
     problem = unmeasured_problem(graph := fan(1, 3), three_lanes)
     items = problem.graph.items
     fewer = replace(items, read_item=items.read_item[:-1], read_task=items.read_task[:-1])
-    plan = hs.schedule(replace(problem, graph=replace(problem.graph, items=fewer)), "eager")
+    plan = hs.schedule(replace(problem, graph=replace(problem.graph, items=fewer, operands=())), "eager")
     with pytest.raises(hs.PlanError, match=r"other tensors or layouts for .*'0.2'"):
         hs.compile(graph, three_lanes, plan)
 
