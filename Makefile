@@ -44,6 +44,9 @@ benchmark: $(VENV)/.installed-dev
 	$(BENCHMARK)/production.py
 	$(BENCHMARK)/quantized.py
 	$(BENCHMARK)/streams.py --trials 3
+	$(BENCHMARK)/policies.py
+	$(BENCHMARK)/policy_speed.py
+	$(BENCHMARK)/environment.py
 	$(BENCHMARK)/estimator.py
 	$(BENCHMARK)/workloads.py
 	$(BENCHMARK)/plan_quality.py
