@@ -112,6 +112,12 @@ def test_the_emulated_platform_is_there(venv, tmp_path):
     assert json.loads(done.stdout)["emulated"]
 
 
+def test_every_public_name_loads_without_the_extras(venv, tmp_path):
+    script = "from hesched import *; SchedulingEnv(Problem.from_arrays([[1]]))"
+    done = run(venv / "bin/python", "-c", script, folder=tmp_path, home=tmp_path, status=1)
+    assert "the gym extra: pip install 'gymnasium" in done.stderr.splitlines()[-1]
+
+
 def test_a_users_mypy_sees_our_types(venv, tmp_path):
     (tmp_path / "script.py").write_text(USERS_SCRIPT)
     mypy = (sys.executable, "-m", "mypy", "--strict", "--python-executable", venv / "bin/python", "script.py")

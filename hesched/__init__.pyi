@@ -20,6 +20,7 @@ from .formats.networkx import to_networkx as to_networkx
 from .formats.task_graphs import load_problem as load_problem
 from .graph.interpreter import interpret as interpret
 from .graph.model import Graph as Graph
+from .learning.environment import SchedulingEnv as SchedulingEnv
 from .pipeline.comparison import Comparison as Comparison
 from .pipeline.exporting import export as export
 from .pipeline.loop import compare as compare

@@ -19,6 +19,7 @@ from hesched.cli import app
 from hesched.devices.gpu import find_gpus
 from hesched.experiment.execution.submissions import connect
 from hesched.formats.tflite.litert import litert_results
+from hesched.learning.environment import SchedulingEnv
 from hesched.support import jit
 from hesched.support.errors import EXTRAS
 from tests.support.lite_models import loaded, small_network
@@ -64,13 +65,14 @@ def test_what_is_imported_is_declared_and_nothing_else_is():
     packages = {module.partition(".")[0] for module in modules} - {"hesched", *sys.stdlib_module_names}
     providers, declared = packages_distributions(), set(map(canonical, PROJECT["dependencies"]))
     needed = {package: declared & set(map(canonical, providers.get(package, ()))) for package in packages}
-    assert {package for package in packages if not needed[package]} == {"distributed", "ortools"}
+    assert {package for package in packages if not needed[package]} == {"distributed", "gymnasium", "ortools"}
     assert set().union(*needed.values()) == declared
 
 
 @pytest.mark.parametrize("extra", EXTRAS)
 def test_a_missing_extra_says_what_to_install(extra, monkeypatch, request):
-    for module in ("ai_edge_litert.interpreter", "cupy", "distributed", "onnxruntime", "ortools.sat.python"):
+    modules = "ai_edge_litert.interpreter", "cupy", "distributed", "gymnasium", "onnxruntime", "ortools.sat.python"
+    for module in modules:
         monkeypatch.setitem(sys.modules, module, None)
     find_gpus.cache_clear()
     request.addfinalizer(find_gpus.cache_clear)
@@ -79,6 +81,7 @@ def test_a_missing_extra_says_what_to_install(extra, monkeypatch, request):
     uses = {
         "cluster": lambda: connect("inproc://unused"),
         "exact": lambda: hs.schedule(hs.Problem.from_arrays([[1]]), "exact"),
+        "gym": lambda: SchedulingEnv(hs.Problem.from_arrays([[1]])),
         "litert": lambda: litert_results(loaded(small_network().data()).sources[0], []),
         "onnxruntime": lambda: hs.load_platform("runtime.toml"),
     }

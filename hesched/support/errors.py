@@ -13,6 +13,7 @@ EXTRAS = {
     "cuda12": "cupy-cuda12x[ctk]>=14",
     "cuda13": "cupy-cuda13x[ctk]>=14",
     "exact": "ortools>=9.12",
+    "gym": "gymnasium>=1.0",
     "litert": "ai-edge-litert>=2.0",
     "onnxruntime": "onnxruntime>=1.22",
 }

@@ -106,6 +106,10 @@ class Online:
             for _ in running:
                 check_time()
                 call()
+        return self.decided(knowledge, running)
+
+    def decided(self, knowledge: Knowledge, running: OnlineSimulation) -> tuple[Placement, Simulation, Knowledge]:
+        """``outcome``, once any Python code has had its turns."""
         simulation, tasks = running.result(), knowledge.tasks[0]
         require_all_done(self.problem, knowledge, 0)
         device, order = simulation.times.device, simulation.completed
@@ -115,15 +119,18 @@ class Online:
         return replace(placement, fetch=self._fetch(tasks), callback=self.callback), simulation, knowledge
 
     def plan(self, actual: Problem) -> Plan:
-        placement, simulation, knowledge = self.outcome(actual)
+        return replace(self.checked(actual, *self.outcome(actual)), policy=self)
+
+    def checked(self, actual: Problem, placement: Placement, simulation: Simulation, knowledge: Knowledge) -> Plan:
+        """The plan of an outcome."""
         if actual.machine.dropouts:  # A task that interference made longer could be lost.
             actual = replace(actual, machine=replace(actual.machine, interference=None))
-        if not actual.costs.has_layouts and not actual.machine.interference:
+        if not is_retimed(actual):
             plan = plan_of(actual, actual, placement, simulation, self.policy.label)
         else:  # What these add depends on all the decisions, so those are followed again.
             lowered, placement = executed(_held_back(actual, placement, knowledge.tasks[0]), placement)
             plan = plan_of(actual, lowered, placement, simulated(lowered, placement), self.policy.label)
-        return replace(plan, policy=self)
+        return plan
 
     def _fetch(self, tasks: np.ndarray) -> Fetch:
         """Python code may place its tasks at any moment. The plan has the rule that is nearest to what it did."""
@@ -132,6 +139,11 @@ class Online:
         if (tasks["placed"] < tasks["ready"]).any():
             return FETCHES[WHEN_MADE]
         return FETCHES[WHEN_READY if (tasks["placed"] < tasks["taken"]).any() else WHEN_TAKEN]
+
+
+def is_retimed(actual: Problem) -> bool:
+    """Whether a plan's times may differ from those on which its policy decided."""
+    return actual.costs.has_layouts or bool(actual.machine.interference)
 
 
 def _chosen(problem: Problem, backend: Indices) -> Floats:
