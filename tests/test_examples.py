@@ -84,6 +84,8 @@ def readers_files(monkeypatch):
 @pytest.mark.usefixtures("readers_files")
 @pytest.mark.parametrize("page", [page for page in PAGES if has_examples(page)], ids=lambda page: page.name)
 def test_a_pages_examples_run_and_print_what_they_say(page, capsys):
+    if page.name == "learning.md":
+        pytest.importorskip("gymnasium")
     run_page(page, capsys)
 
 

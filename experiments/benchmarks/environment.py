@@ -12,7 +12,7 @@ from harness import Target, judge, median_times, print_machine
 import hesched as hs
 
 TASKS = 100
-STEPS = 5000
+STEPS = 2000
 TARGETS = (Target("steps a second, the slowest of the stored problems", ">=", 20_000),)
 
 

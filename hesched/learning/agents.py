@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hesched.learning.observing import Observation, Observer, Padding
+from hesched.scheduling.labels import Label
 from hesched.scheduling.model import Flags, Problem
 from hesched.scheduling.online.policy import IN_PYTHON, Policy
 from hesched.scheduling.simulation.knowledge import Knowledge
@@ -16,14 +17,17 @@ Agent = Callable[[Observation, Flags], Any]
 class AgentPolicy(Policy):
     """An agent places the tasks, from the observations that its environment would give it."""
 
-    rules = IN_PYTHON
+    name, rules = "agent", IN_PYTHON
 
     def __init__(self, agent: Agent, padding: Padding, name: str) -> None:
         require(callable(agent), f"an agent is a function of an observation and a mask, not {type(agent).__name__}")
         require_type("name", name, str)
         require(name.strip(), "a scheduler's name cannot be empty")
-        self._agent, self._padding = agent, padding
-        self.name = name  # type: ignore[misc]
+        self._agent, self._padding, self._label = agent, padding, Label.parse(name)
+
+    @property
+    def label(self) -> str:
+        return str(self._label)
 
     def caller(self, problem: Problem, knowledge: Knowledge, seat: int) -> Callable[[], object]:
         agent, observer = self._agent, Observer(problem, knowledge, seat, self._padding)

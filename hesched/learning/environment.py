@@ -53,10 +53,11 @@ class SchedulingEnv(_Env):
     ) -> None:
         _require_gymnasium()
         if render_mode is not None:
-            require_among("render mode", str(render_mode), self.metadata["render_modes"])  # type: ignore[arg-type]
+            require_among("render mode", str(render_mode), self.metadata["render_modes"])
         self.render_mode = render_mode
         self._noise = noise if noise is None or isinstance(noise, Noise) else Noise(noise)
-        self._source, self._scenarios = (problems, []) if callable(problems) else (None, _scenarios(problems))
+        self._source: Source | None = problems if callable(problems) else None
+        self._scenarios = [] if callable(problems) else _scenarios(problems)
         self._padding = padding = _padding(self._scenarios, max_tasks, max_devices, max_edges)
         self._episode: Episode | None = None
         self.action_space = gymnasium.spaces.Discrete(padding.wait + 1)  # type: ignore[assignment]
@@ -150,7 +151,7 @@ def _require_gymnasium() -> None:
 def _scenarios(problems: Problem | Iterable[Problem]) -> list[Scenario]:
     if isinstance(problems, str) or not isinstance(problems, Iterable):
         require_type("problems", problems, Problem)
-        return [Scenario.of(problems)]  # type: ignore[arg-type]
+        return [Scenario.of(problems)]
     scenarios = []
     for index, problem in enumerate(problems):
         with located(f"problems[{index}]"):

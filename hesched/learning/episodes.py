@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from hesched.learning.agents import AgentPolicy
 from hesched.learning.observing import Observer, Padding
 from hesched.scheduling.analysis.bounds import makespan_bound
 from hesched.scheduling.model import PARALLEL, Plan, Problem
 from hesched.scheduling.online.openings import open_devices
-from hesched.scheduling.online.policy import IN_PYTHON, Online, Policy, is_retimed, require_all_done
+from hesched.scheduling.online.policy import Online, Policy, is_retimed, require_all_done
 from hesched.scheduling.online.state import RunState
 from hesched.support.errors import InputError, require, require_type
 from hesched.support.units import printable
@@ -17,7 +18,7 @@ from hesched.support.units import printable
 class _Stepped(Policy):
     """Its decisions come from outside."""
 
-    name, rules = "agent", IN_PYTHON
+    name, rules = AgentPolicy.name, AgentPolicy.rules
 
 
 class Scenario(NamedTuple):
@@ -73,7 +74,7 @@ class Episode:
         self.is_over = True
 
     def _makespan(self) -> float:
-        """To make and check a plan takes as long as dozens of steps."""
+        """A plan is made only if it is needed, since that takes as long as many steps."""
         return self.plan.makespan if is_retimed(self.actual) else self._simulation.result().makespan
 
     @cached_property

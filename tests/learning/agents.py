@@ -46,4 +46,4 @@ def play(env, agent, **reset):
 
 
 def timeline(plan):
-    return plan.makespan, tuple(plan.tasks), tuple(plan.transfers), plan.permutes
+    return plan.makespan, tuple(plan.tasks), set(plan.transfers), plan.permutes

@@ -101,6 +101,15 @@ def test_an_agent_is_scheduled_compared_and_pickled_under_its_name():
     assert rows["My agent"] == plan.makespan == hs.schedule(problem, "dmda:beta=0").makespan
 
 
+def test_agents_take_part_in_an_experiment():
+    problem = hs.load_problem(HEFT_PAPER)
+    env = hs.SchedulingEnv(problem)
+    schedulers = [env.scheduler(greedy, "greedy"), env.scheduler(erratic, "erratic"), "dmda:beta=0.0"]
+    results = hs.run_experiment({"workloads": [problem], "schedulers": schedulers}, "out", workers=1, progress=False)
+    makespan = results.set_index("scheduler")["makespan"]
+    assert makespan["greedy"] == makespan["dmda:beta=0.0"] < makespan["erratic"]
+
+
 def test_an_agent_in_a_file_still_decides_during_the_run():
     Path("mine.py").write_text(
         "import hesched as hs\nfrom tests.learning.agents import greedy\n"
