@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from hesched.profiling.noise import Dropouts, NoiseLike, Slowdowns, perturb
 from hesched.scheduling.model import Plan, Problem
+from hesched.scheduling.model.likeness import unlike_parts
 from hesched.scheduling.plans import replayed
 from hesched.scheduling.scheduler import Scheduler, is_scheduler, played
 from hesched.scheduling.specs import make_scheduler
-from hesched.support.errors import require, require_type
+from hesched.support.errors import InputError, require_type
 
 
 def simulate(
@@ -47,18 +46,5 @@ def simulate(
 def _require_alike(problem: Problem, actual: Problem) -> None:
     """Only times and sizes may differ."""
     require_type("actual", actual, Problem)
-
-    def parts(own: Problem) -> dict[str, list[object]]:
-        items, machine, layouts = own.graph.items, own.machine, own.costs.layouts
-        return {
-            "tasks": [own.tasks],
-            "devices": [own.devices],
-            "backends": [own.backends, layouts.reads, layouts.writes, layouts.leader, layouts.varies],
-            "memories": [machine.memory, machine.links.memories, sorted(machine.own_copying)],
-            "edges": [items.producer, items.read_item, items.read_task, items.is_output],
-            "tasks with a release": [own.releases > 0],
-        }
-
-    for (name, believed), true in zip(parts(problem).items(), parts(actual).values(), strict=True):
-        is_alike = all(map(np.array_equal, believed, true))  # type: ignore[arg-type]
-        require(is_alike, f"actual must have the problem's {name}, in the same order")
+    if parts := unlike_parts(problem, actual):
+        raise InputError(f"actual must have the problem's {parts[0]}, in the same order")

@@ -1,6 +1,6 @@
 """Predicting how a plan serves streams of frames, from its problem alone."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,19 +19,31 @@ from hesched.scheduling.model import (
     Problem,
     TaskSlot,
     TransferSlot,
-    transfer_slots,
+    permute_name,
 )
-from hesched.scheduling.model.frames import ByModel, Demand, FrameSource, FrameTimes, first_frames, priorities
+from hesched.scheduling.model.frames import (
+    SAMPLED_STEPS,
+    ByModel,
+    Demand,
+    FrameSource,
+    FrameTimes,
+    first_frames,
+    sampled_frames,
+)
+from hesched.scheduling.model.layouts import LAYOUTS
 from hesched.scheduling.model.plan import FRAME_MARK, FrameSlot
+from hesched.scheduling.model.pools import NoRoomError
+from hesched.scheduling.online.frames import OnlineStreams
+from hesched.scheduling.simulation.dispatcher import FETCH, START
 from hesched.scheduling.simulation.events import Simulation
-from hesched.scheduling.simulation.frame_events import Arrivals, FrameSteps, StepRecords, run_frames
-from hesched.scheduling.simulation.interference import frames_interference_times
+from hesched.scheduling.simulation.frame_events import run_frames
+from hesched.scheduling.simulation.frame_plans import FrameSteps, PlannedFrames
+from hesched.scheduling.simulation.frame_seats import STEP, Arrivals, FrameProgress, Rows
+from hesched.scheduling.simulation.interference import frames_interference_times, online_interference_times
 from hesched.scheduling.simulation.simulator import decisions_of, require_completion, simulated
 from hesched.scheduling.simulation.timing import cost_model
 from hesched.support.errors import require, require_type
-
-_SAMPLED_STEPS = 100_000
-"""Interference is worked out from so many of the first steps."""
+from hesched.support.references import held
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,12 +73,13 @@ def simulate_stream(
     """Predict a plan's latencies over so many ``frames``, or at a rate of ``fps`` for ``seconds``.
 
     For a joined problem, ``fps`` and ``deadline`` may be dicts by label. Each model is then a stream of its own.
+    A plan's ``policy`` decides for each frame anew. It goes by its own estimates, and the times are ``problem``'s.
     """
     require_type("problem", problem, Problem)
     require_type("plan", plan, Plan)
     sources = Demand(frames, fps, seconds, deadline, in_flight).sources(plan)
     seats = max(source.in_flight for source in sources)
-    uses = memory_use(problem, plan) if problem.constraints.capacity else []
+    uses = memory_use(problem, _as_run(plan)) if problem.constraints.capacity else []
     full = [
         x.memory for x in uses if x.capacity is not None and x.resident + seats * (x.peak - x.resident) > x.capacity
     ]
@@ -77,40 +90,84 @@ def predict_streams(
     problem: Problem, plan: Plan, sources: Sequence[FrameSource], shared: Collection[str]
 ) -> StreamPrediction:
     """In the ``shared`` memories, each stream's frames take turns."""
+    require(not problem.machine.slowdowns, "streams cannot be predicted for devices that slow down or drop out")
     machine = replace(problem.machine, links=replace(problem.machine.links, exclusive=True))
     if sources[0].fps:  # Such frames lie in their seats before they are due, and the lanes are awake for them.
         machine = replace(machine, overheads=replace(machine.overheads, enter=0.0, leave=0.0))
-    problem, placement = decisions_of(replace(problem, machine=machine), plan)
+    predict = _under_policy if plan.policy else _as_planned
+    return predict(replace(problem, machine=machine).under(plan.executor), _as_run(plan), sources, shared)
+
+
+def _as_run(plan: Plan) -> Plan:
+    """A policy's plan that has lost its policy is run like any other, with each copy made as soon as it can be."""
+    return replace(plan, fetch=None, callback=0.0) if plan.fetch and not plan.policy else plan
+
+
+def _as_planned(
+    problem: Problem, plan: Plan, sources: Sequence[FrameSource], shared: Collection[str]
+) -> StreamPrediction:
+    problem, placement = decisions_of(problem, plan)
     frame = simulated(problem, placement)
     require_completion(problem, placement, frame)
     steps, tasks = _steps(problem, placement, frame, sources, shared), len(problem.tasks)
     # The run pays a subgraph's delay where the plan opens one, whatever other frames do in between.
     model = cost_model(problem)._replace(subgraph_delay=np.zeros(0))
 
-    def run(own: Sequence[FrameSource], most_records: int) -> tuple[list[FrameTimes], StepRecords]:
-        seats, frames = (
-            np.cumsum([0, *counts]) for counts in zip(*((x.in_flight, x.frames) for x in own), strict=True)
-        )
-        arrivals = Arrivals(np.array([x.interval for x in own]), seats, frames, np.concatenate(priorities(own)))
-        release, finish, records = run_frames(model, steps, arrivals, most_records)
-        parts = zip(own, np.split(release, frames[1:-1]), np.split(finish, frames[1:-1]), strict=True)
-        return [FrameTimes(x, x.due_times() if x.fps else a, b) for x, a, b in parts], records
+    lanes = steps.rows["lane"].max(initial=NONE) + 1
 
-    busy = steps.duration.copy()
-    if (terms := problem.machine.interference) and len(set(steps.lane[:tasks].tolist())) > 1:
-        records = run(sources, _SAMPLED_STEPS)[1]
-        ran = records[records["step"] < tasks]
-        runs = placement, frame, ran["step"], ran["start"], ran["finish"]
-        steps.duration[:tasks] += frames_interference_times(problem, *runs)
-        # A lane has to wake only because it was idle, so that is no part of its load.
-        sleepless = replace(problem.machine, interference=replace(terms, wake_latency=0.0))
-        busy[:tasks] += frames_interference_times(replace(problem, machine=sleepless), *runs)
+    def run(own: Sequence[FrameSource], most_records: int = 0) -> FrameProgress:
+        state = FrameProgress.before(model, Arrivals.of(own), steps.rows, placement.device, lanes, most_records)
+        run_frames(held(state), held(PlannedFrames.of(steps)), None, False)
+        return state
+
+    busy = steps.rows.copy()
+    if problem.machine.interference and len(set(busy["lane"][:tasks].tolist())) > 1:
+        ran = run(sources, SAMPLED_STEPS).ran
+        steps.rows["duration"][:tasks] += frames_interference_times(problem, placement, frame, ran)
+        busy["duration"][:tasks] += frames_interference_times(_sleepless(problem), placement, frame, ran)
     shown = first_frames(sources)
     return StreamPrediction(
-        tuple(run(sources, 0)[0]),
-        _load(steps._replace(duration=busy), sources),
-        _chart_plan(problem, plan, placement, steps, *run(shown, max(x.frames for x in shown) * len(steps.lane))),
+        _frame_times(sources, run(sources)),
+        _load(busy, steps.stream, sources),
+        _chart_plan(problem, plan, shown, run(shown, max(x.frames for x in shown) * len(busy))),
     )
+
+
+def _under_policy(
+    problem: Problem, plan: Plan, sources: Sequence[FrameSource], shared: Collection[str]
+) -> StreamPrediction:
+    if shared and any(source.in_flight > 1 for source in sources):
+        raise NoRoomError(
+            f"{min(shared)!r} has no room for the tensors of so many frames, and under a policy frames cannot take "
+            "turns there; lower in_flight"
+        )
+    stream = _streams_of(problem.tasks, sources, *problem.graph.items.dependencies()[1:])
+    streams = busy = OnlineStreams.of(plan.policy, problem, stream == np.arange(len(sources))[:, None])
+    sample, shown = sampled_frames(sources, len(problem.tasks)), first_frames(sources)
+    if problem.machine.interference:
+        firsts = [own._replace(frames=min(own.frames, x.frames)) for own, x in zip(sources, sample, strict=True)]
+        ran, cost = streams.serve(Arrivals.of(firsts), records=True).state.ran, streams.cost
+        if len(np.unique(ran["device"][ran["kind"] == START])) > 1:
+            streams = streams.longer_by(online_interference_times(problem, ran, cost))
+            busy = busy.longer_by(online_interference_times(_sleepless(problem), ran, cost))
+    return StreamPrediction(
+        _frame_times(sources, streams.serve(Arrivals.of(sources)).state),
+        busy.load(sample) if sources[0].fps else None,
+        _chart_plan(problem, plan, shown, streams.serve(Arrivals.of(shown), records=True).state),
+    )
+
+
+def _sleepless(problem: Problem) -> Problem:
+    """A lane has to wake only because it was idle, so that is no part of its load."""
+    machine = problem.machine
+    assert machine.interference
+    return replace(problem, machine=replace(machine, interference=replace(machine.interference, wake_latency=0.0)))
+
+
+def _frame_times(sources: Sequence[FrameSource], state: FrameProgress) -> tuple[FrameTimes, ...]:
+    release, finish = (np.split(own, state.arrivals.first_frame[1:-1]) for own in (state.release, state.finish))
+    parts = zip(sources, release, finish, strict=True)
+    return tuple(FrameTimes(x, x.due_times() if x.fps else a, b) for x, a, b in parts)
 
 
 def with_deadlines(problem: Problem, demand: Demand) -> Problem:
@@ -138,7 +195,7 @@ def _steps(
     problem: Problem, placement: Placement, frame: Simulation, sources: Sequence[FrameSource], shared: Collection[str]
 ) -> FrameSteps:
     """Each lane keeps the order that it has in the simulation of one frame."""
-    machine, items, device, copies = problem.machine, problem.graph.items, placement.device, frame.copies.copy()
+    machine, items, device, copies = problem.machine, problem.graph.items, placement.device, frame.copies
     tasks, memory = len(device), machine.memory[device]
     count, copy_steps = tasks + len(copies), tasks + np.arange(len(copies))
     bringer = np.repeat(items.producer[:, None], len(machine.links.memories), axis=1)
@@ -147,75 +204,83 @@ def _steps(
     before, after = before[before != NONE], np.append(items.read_task, copy_steps)[before != NONE]
 
     names = [*problem.tasks, *map(problem.graph.item_name, copies["item"].tolist())]
-    stream = np.zeros(count, np.int64)
-    for index, source in enumerate(sources):
-        stream[[name.startswith(source.prefix) for name in names]] = index
-    require((stream[before] == stream[after]).all(), "models at their own rates cannot read each other's results")
-    lanes = np.append(machine.lane[device], machine.link_lane[copies["source"], copies["target"]])
-    used, lane = np.unique(lanes, return_inverse=True)
-
+    stream, rows = _streams_of(names, sources, before, after), _step_rows(problem, placement, frame)
     start, finish = np.append(frame.start, copies["start"]), np.append(frame.finish, copies["finish"])
-    duration = np.append(placement.durations(problem), copies["finish"] - copies["start"])
-    launch = np.zeros(count)
-    if problem.costs.launch is not None:
-        launch[:tasks] = problem.costs.launch[np.arange(tasks), device]
-    if len(turns := frame.times.turns):
-        duration[:tasks] += machine.subgraph_delays[device] * (turns["handed"][:tasks] == frame.start)
     # Steps that take no time can tie. A copy then comes straight after its producer, and one of an input first.
     completion = np.append(np.argsort(frame.completed), NONE)
     turn = np.append(completion[:-1], completion[items.producer[copies["item"]]] + 0.5)
-    order = np.lexsort((turn, finish, start, lane, stream))
-    queues = (stream * len(used) + lane)[order]
-    first = np.searchsorted(queues, np.arange(len(sources))[:, None] * len(used) + np.arange(len(used) + 1))
+    order = np.lexsort((turn, finish, start, rows["lane"]))
     by_rank = np.argsort(np.argsort(-np.append(placement.ranks, np.full(len(copies), np.inf)), kind="stable"))
 
     uses = np.zeros((count, len(machine.links.memories)), np.bool_)
     uses[np.arange(tasks), memory] = uses[copy_steps, copies["source"]] = uses[copy_steps, copies["target"]] = True
     in_turns = [at for at, name in enumerate(machine.links.memories) if name in shared and at != HOST]
     return FrameSteps(
-        device=device,
-        copies=copies,
+        rows=rows,
         stream=stream,
-        lane=lane.astype(np.int64),
-        duration=duration,
-        launch=launch,
         producers=np.bincount(after, minlength=count),
         followers=Groups.of(before, after, count),
-        order=order,
-        first=first,
+        order=Groups.of(stream[order], order, len(sources)),
         position=by_rank if machine.executor.picker is Picker.FIRST_READY else np.zeros(0, np.int64),
         takes_turns=np.ascontiguousarray(uses[:, in_turns]),
     )
 
 
-def _load(steps: FrameSteps, sources: Sequence[FrameSource]) -> float | None:
+def _step_rows(problem: Problem, placement: Placement, frame: Simulation) -> Rows:
+    machine, device, copies = problem.machine, placement.device, frame.copies
+    rows = np.zeros(len(device) + len(copies), STEP)
+    runs, fetches = rows[: len(device)], rows[len(device) :]
+    runs["kind"], runs["task"], runs["device"], runs["backend"] = START, range(len(runs)), device, placement.backend
+    runs["lane"], runs["duration"] = machine.lane[device], placement.durations(problem)
+    if problem.costs.launch is not None:
+        runs["launch"] = problem.costs.launch[runs["task"], device]
+    if len(turns := frame.times.turns):
+        runs["duration"] += machine.subgraph_delays[device] * (turns["handed"][: len(runs)] == frame.start)
+    fetches["kind"], fetches[["item", "source", "target"]] = FETCH, copies[["item", "source", "target"]]
+    fetches["lane"] = machine.link_lane[copies["source"], copies["target"]]
+    fetches["duration"] = copies["finish"] - copies["start"]
+    rows["lane"] = np.unique(rows["lane"], return_inverse=True)[1]
+    return rows
+
+
+def _streams_of(names: Sequence[str], sources: Sequence[FrameSource], before: Indices, after: Indices) -> Indices:
+    """By step. Each of those in ``after`` reads from the one at its place in ``before``."""
+    stream = np.zeros(len(names), np.int64)
+    for index, source in enumerate(sources):
+        stream[[name.startswith(source.prefix) for name in names]] = index
+    require((stream[before] == stream[after]).all(), "models at their own rates cannot read each other's results")
+    return stream
+
+
+def _load(steps: Rows, stream: Indices, sources: Sequence[FrameSource]) -> float | None:
     if not sources[0].fps:
         return None
-    rates = np.array([source.fps for source in sources])[steps.stream]
-    return float(max(np.bincount(steps.lane, own * rates).max(initial=0.0) for own in (steps.duration, steps.launch)))
+    rates = np.array([source.fps for source in sources])[stream]
+    return float(max(np.bincount(steps["lane"], steps[x] * rates).max(initial=0.0) for x in ("duration", "launch")))
 
 
-def _chart_plan(
-    problem: Problem,
-    plan: Plan,
-    placement: Placement,
-    steps: FrameSteps,
-    streams: Sequence[FrameTimes],
-    records: StepRecords,
-) -> Plan:
-    planned = {slot.name: slot for slot in plan.tasks}
-    slots: list[TaskSlot | TransferSlot] = [
-        planned.get(name) or TaskSlot(name, problem.devices[device], 0.0, 0.0, type=PERMUTE)
-        for name, device in zip(problem.tasks, placement.device.tolist(), strict=True)
-    ]
-    slots += transfer_slots(problem, steps.copies)
-    numbers: Indices = np.concatenate([np.arange(stream.source.frames) for stream in streams])
-    timed = (
-        (int(numbers[frame]), slots[step]._replace(start=start, finish=finish))
-        for frame, step, start, finish in records.tolist()
-    )
+def _chart_plan(problem: Problem, plan: Plan, sources: Sequence[FrameSource], state: FrameProgress) -> Plan:
+    numbers = np.concatenate([np.arange(source.frames) for source in sources])[state.ran["frame"]]
+    slots = zip(numbers.tolist(), _slots(problem, plan, state.ran), strict=True)
     about: dict[str, Any] = {name: getattr(plan, name) for name in ("scheduler", "executor", "devices")}
-    return Plan(**about, origin=problem.origin, **timeline_of_frames(streams, timed))
+    return Plan(**about, origin=problem.origin, **timeline_of_frames(_frame_times(sources, state), slots))
+
+
+def _slots(problem: Problem, plan: Plan, steps: Rows) -> Iterator[TaskSlot | TransferSlot]:
+    graph, memories, planned = problem.graph, problem.machine.links.memories, {slot.name: slot for slot in plan.tasks}
+    fields = ["kind", "task", "device", "backend", "item", "layout", "source", "target", "start", "finish"]
+    for kind, task, device, backend, item, layout, source, target, start, finish in steps[fields].tolist():
+        if kind == FETCH:
+            size = float(graph.items.size[item])
+            yield TransferSlot(graph.item_name(item), memories[source], memories[target], size, start, finish)
+        elif kind != START:
+            name = permute_name(graph.item_name(item), LAYOUTS[layout], None if target == HOST else memories[target])
+            yield TaskSlot(name, problem.devices[device], start, finish, type=PERMUTE)
+        elif slot := planned.get(problem.tasks[task]):
+            chosen = problem.backends[backend] if problem.backends else slot.backend
+            yield slot._replace(device=problem.devices[device], start=start, finish=finish, backend=chosen)
+        else:  # A plan's Permutes are among the problem's tasks.
+            yield TaskSlot(problem.tasks[task], problem.devices[device], start, finish, type=PERMUTE)
 
 
 def timeline_of_frames(

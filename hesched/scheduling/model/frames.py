@@ -12,6 +12,7 @@ A stream without a rate drops nothing. Its next frame is taken as soon as there 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ from hesched.support.jit import compiled_lean
 DEFAULT_FRAMES, DEFAULT_SECONDS = 200, 5.0
 MOST_IN_FLIGHT, MOST_FRAMES = 256, 10_000_000
 PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
+SAMPLED_STEPS, _SAMPLED_FRAMES = 100_000, 120
+"""Interference is worked out from so many of the first steps and, under a policy, of the first frames."""
 _MOST_SEATS_FOR_A_DEADLINE = 8
 _WINDOWS = 10
 _SHOWN_FRAMES, _SHOWN_PERIODS, _MOST_SHOWN_FRAMES = 8, 4, 40
@@ -149,6 +152,9 @@ def _require_positive(name: str, value: object) -> None:
 
 def _lanes(plan: Plan, prefix: str) -> int:
     devices = {slot.device for slot in plan.work if slot.name.startswith(prefix)}
+    if plan.policy:  # With more frames to work on, it also turns to devices that one frame leaves idle.
+        own = plan.policy.cost[[name.startswith(prefix) for name in plan.policy.problem.tasks]]
+        devices = set(compress(plan.devices, np.isfinite(own).any(axis=0)))
     links = {copy.link for copy in plan.transfers if copy.name.startswith(prefix)}
     return min(len(devices), 1) if executor_named(plan.executor).has_one_lane else len(devices) + len(links)
 
@@ -166,6 +172,13 @@ def priorities(sources: Sequence[FrameSource]) -> list[Indices]:
 def next_frame(last: int, seat_free: float, interval: float) -> int:
     """The frame that gets a seat which is free from that time on. Those between it and the ``last`` are dropped."""
     return max(last + 1, math.ceil(seat_free / interval - 1e-9)) if interval > 0 else last + 1
+
+
+def sampled_frames(sources: Sequence[FrameSource], tasks: int) -> list[FrameSource]:
+    """Enough to learn how a policy shares out so many tasks, however long the streams themselves are."""
+    seats, fastest = max(source.in_flight for source in sources), max(source.fps or 1.0 for source in sources)
+    count = max(min(_SAMPLED_FRAMES, SAMPLED_STEPS // max(tasks, 1)), 2 * seats)
+    return [each._replace(frames=max(round(count * (each.fps or 1.0) / fastest), 1)) for each in sources]
 
 
 def first_frames(sources: Sequence[FrameSource]) -> list[FrameSource]:

@@ -88,12 +88,17 @@ class Online:
     def knowledge(self, seats: int = 1) -> Knowledge:
         return Knowledge.of(self.problem, self.policy.rules, self.cost, self.backend, self.level, seats)
 
-    def simulation(self, actual: Problem) -> tuple[Knowledge, OnlineSimulation]:
-        """One that has yet to run."""
+    def true_cost(self, actual: Problem) -> Floats:
+        """By task and device."""
         cost = _chosen(actual, self.backend)
         if (lacks := np.isinf(cost) & np.isfinite(self.cost)).any():
             task, device = np.argwhere(lacks)[0]
             raise PlanError(f"task {actual.tasks[task]!r} is expected to run on {actual.devices[device]!r}, but cannot")
+        return cost
+
+    def simulation(self, actual: Problem) -> tuple[Knowledge, OnlineSimulation]:
+        """One that has yet to run."""
+        cost = self.true_cost(actual)
         knowledge = Knowledge.of(
             self.problem, self.policy.rules, self.cost, self.backend, self.level, 1, actual.machine.dropouts
         )

@@ -53,7 +53,7 @@ class _Replanner:
             self._gone = gone
             self._plan(now)
         heads = self._knowledge.queues.heads(self._seat)
-        running = [state.running(device) for device in devices]
+        running = [state.running(device) for device in devices if self._knowledge.devices[device]["seat"] == self._seat]
         self._watched = np.array([x for x in (*running, *heads[: len(devices)]) if x not in (None, NONE)], np.int64)
 
     def _plan(self, now: float) -> None:
@@ -82,6 +82,9 @@ class _Replanner:
         times.copy_start[:] = times.copy_finish[:] = np.where(knowledge.is_sent[seat], 0.0, NONE)
         schedule.is_dead_end[:] = np.isinf(knowledge.cost)
         schedule.layouts.made[:] = knowledge.made[seat, : len(schedule.layouts.made)]
+        ahead = knowledge.tasks[knowledge.frames[: knowledge.frames.tolist().index(seat)]]  # The more urgent frames.
+        queued = ahead[(ahead["stage"] < RUNNING) & (ahead["device"] != NONE)]
+        busy_until += np.bincount(queued["device"], queued["length"], len(runners))
         return schedule._replace(model=model, times=times), busy_until
 
 

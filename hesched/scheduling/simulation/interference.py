@@ -1,11 +1,27 @@
 """What other cores add to a task's time, cause by cause, given when everything would run without them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from hesched.scheduling.model import HOST, NONE, Floats, Indices, Interference, Placement, Problem
+from hesched.scheduling.simulation.dispatcher import FETCH, START
 from hesched.scheduling.simulation.events import Simulation
+from hesched.scheduling.simulation.frame_seats import Rows
 from hesched.scheduling.simulation.timing import CostModel, cold_caches, cost_model, fill_caches, read_time
 from hesched.support.jit import compiled
+
+
+class _Runs(NamedTuple):
+    """By run of a task."""
+
+    task: Indices
+    device: Indices
+    backend: Indices
+
+    @classmethod
+    def once(cls, placement: Placement) -> "_Runs":
+        return cls(np.arange(len(placement.device)), placement.device, placement.backend)
 
 
 def interference_times(problem: Problem, placement: Placement, alone: Simulation) -> Floats:
@@ -13,36 +29,54 @@ def interference_times(problem: Problem, placement: Placement, alone: Simulation
     model, terms, device = cost_model(problem), problem.machine.interference or Interference(), placement.device
     previous = _previous_on_lane(model.lane[device], alone.start, alone.finish)
     times = read_times(model, device, alone.completed)
-    idle = _add_overlaps(times, problem, placement, np.arange(len(device)), alone.start, alone.finish, previous)
+    idle = _add_overlaps(times, problem, _Runs.once(placement), alone.start, alone.finish, previous)
     if terms.send_cost:
         idle -= np.where(previous == NONE, model.enter, 0.0)
         times += np.maximum(_send_times(problem, terms, device, previous, alone) - idle, 0.0)
     return times
 
 
-def frames_interference_times(
-    problem: Problem, placement: Placement, frame: Simulation, task: Indices, start: Floats, finish: Floats
-) -> Floats:
-    """By task: the mean over its runs in many frames. Each of ``task``, ``start`` and ``finish`` is by run."""
-    lost, count = np.zeros(len(task)), len(placement.device)
-    previous = _previous_on_lane(cost_model(problem).lane[placement.device[task]], start, finish)
-    _add_overlaps(lost, problem, placement, task, start, finish, previous)
-    runs = np.maximum(np.bincount(task, minlength=count), 1)
-    return np.asarray(_times_in_every_frame(problem, placement, frame) + np.bincount(task, lost, count) / runs)
+def frames_interference_times(problem: Problem, placement: Placement, frame: Simulation, steps: Rows) -> Floats:
+    """By task: the mean over its runs among the ``steps`` of many frames."""
+    ran, count = steps[steps["kind"] == START], len(placement.device)
+    lost = np.bincount(ran["task"], _overlap_times(problem, ran), count)
+    runs = np.maximum(np.bincount(ran["task"], minlength=count), 1)
+    return np.asarray(_times_in_frame(problem, placement.device, frame.completed, frame.copies["item"]) + lost / runs)
+
+
+def online_interference_times(problem: Problem, steps: Rows, cost: Floats) -> Floats:
+    """Like ``cost``, by task and device: the mean over its runs there, with its Permutes, in these whole frames.
+
+    Where a task never ran, it loses the same share of its cost as those that did.
+    """
+    work, (lost, runs) = steps[steps["kind"] != FETCH], np.zeros((2, *cost.shape))
+    np.add.at(lost, (work["task"], work["device"]), _overlap_times(problem, work))
+    steps = steps[np.lexsort((steps["finish"], steps["frame"]))]
+    for frame in np.split(steps, np.flatnonzero(np.diff(steps["frame"])) + 1):
+        ran, device = frame[frame["kind"] == START], np.full(len(cost), NONE)
+        order, sent = ran["task"].copy(), frame["item"][frame["kind"] == FETCH]
+        device[order] = ran["device"]
+        lost[order, ran["device"]] += _times_in_frame(problem, device, order, sent)[order]
+        runs[order, ran["device"]] += 1
+    cost = np.where(np.isfinite(cost), cost, 0.0)
+    busy = (runs * cost).sum(axis=0)
+    share = np.divide(lost.sum(axis=0), busy, np.zeros(len(busy)), where=busy > 0)
+    return np.asarray(np.divide(lost, runs, share * cost, where=runs > 0))
+
+
+def _overlap_times(problem: Problem, steps: Rows) -> Floats:
+    lost, runs = np.zeros(len(steps)), _Runs(steps["task"], steps["device"], steps["backend"])
+    previous = _previous_on_lane(steps["lane"], steps["start"], steps["finish"])
+    _add_overlaps(lost, problem, runs, steps["start"], steps["finish"], previous)
+    return lost
 
 
 def _add_overlaps(
-    times: Floats,
-    problem: Problem,
-    placement: Placement,
-    task: Indices,
-    start: Floats,
-    finish: Floats,
-    previous: Indices,
+    times: Floats, problem: Problem, runs: _Runs, start: Floats, finish: Floats, previous: Indices
 ) -> Floats:
     """Add what each run of a task pays for those beside it, and for waking. Return how long its lane was idle."""
-    model, terms, device = cost_model(problem), problem.machine.interference or Interference(), placement.device[task]
-    lane, (slowdown, load) = model.lane[device], (own[task] for own in _rates(problem, placement, terms))
+    model, terms, device = cost_model(problem), problem.machine.interference or Interference(), runs.device
+    lane, (slowdown, load) = model.lane[device], _rates(problem, runs, terms)
     idle = start - np.where(previous == NONE, 0.0, finish[previous])
     times += co_run_times(lane, slowdown, start, finish)
     times += np.where(idle > terms.spin_time, terms.wake_latency, 0.0)
@@ -52,13 +86,13 @@ def _add_overlaps(
     return np.asarray(idle)
 
 
-def _times_in_every_frame(problem: Problem, placement: Placement, frame: Simulation) -> Floats:
-    """By task: what it pays whenever it runs, for reading from other cores and for sending its results."""
-    model, terms, device = cost_model(problem), problem.machine.interference or Interference(), placement.device
-    times = read_times(model, device, frame.completed)
+def _times_in_frame(problem: Problem, device: Indices, order: Indices, sent: Indices) -> Floats:
+    """By task: what those of one frame pay for reading from other cores, and for the items that are ``sent``."""
+    model, terms, items = cost_model(problem), problem.machine.interference or Interference(), problem.graph.items
+    times = read_times(model, device, order)
     if terms.send_cost:
-        items, sent = problem.graph.items, frame.copies["item"]
-        on_host = np.argmax(model.memory[device] == HOST)  # Its core sends the inputs.
+        own = np.sort(order)
+        on_host = own[np.argmax(model.memory[device[own]] == HOST)]  # Its core sends the inputs.
         senders = np.where(items.producer[sent] == NONE, on_host, items.producer[sent])
         np.add.at(times, senders, terms.send_times(items.size[sent], model.wake))
     return times
@@ -67,8 +101,8 @@ def _times_in_every_frame(problem: Problem, placement: Placement, frame: Simulat
 def steady_interference_times(problem: Problem, placement: Placement, frame: Simulation, durations: Floats) -> Floats:
     """By task, while frames overlap. It meets each other lane for the share of the period that this is busy."""
     model, terms, device = cost_model(problem), problem.machine.interference or Interference(), placement.device
-    lane, (slowdown, load) = model.lane[device], _rates(problem, placement, terms)
-    times = _times_in_every_frame(problem, placement, frame)
+    lane, (slowdown, load) = model.lane[device], _rates(problem, _Runs.once(placement), terms)
+    times = _times_in_frame(problem, device, frame.completed, frame.copies["item"])
     period = np.bincount(lane, durations + times).max() or 1.0
 
     def others(weight: Floats) -> Floats:
@@ -80,12 +114,12 @@ def steady_interference_times(problem: Problem, placement: Placement, frame: Sim
     return np.asarray(times + durations * terms.stream_slowdown_by_lane * model.stretch[device] * load * others(load))
 
 
-def _rates(problem: Problem, placement: Placement, terms: Interference) -> tuple[Floats, Floats]:
-    """By task: the share by which another lane slows it, and the share of its time in which it reads memory."""
-    slowdown = terms.slowdown_by_lane(problem.backends)[placement.backend]
-    load = terms.memory_loads(problem.graph.constant_bytes, placement.durations(problem))
+def _rates(problem: Problem, runs: _Runs, terms: Interference) -> tuple[Floats, Floats]:
+    """By run: the share by which another lane slows it, and the share of its time in which it reads memory."""
+    slowdown = terms.slowdown_by_lane(problem.backends)[runs.backend]
+    load = terms.memory_loads(problem.graph.constant_bytes[runs.task], problem.allowed_cost[runs])
     if problem.costs.launch is not None:  # What is launched runs on a GPU, where no core slows it.
-        is_launched = problem.costs.launch[np.arange(len(load)), placement.device] > 0
+        is_launched = problem.costs.launch[runs.task, runs.device] > 0
         slowdown[is_launched] = load[is_launched] = 0.0
     return slowdown, load
 
