@@ -7,20 +7,25 @@ import numpy as np
 import pytest
 
 import hesched as hs
+from hesched.scheduling import scheduler as registry
 from hesched.scheduling.model import Interference, Item, Items, Layouts, Links, Overheads
 from hesched.scheduling.model.layouts import LAST
 from hesched.scheduling.model.machine import Slowdown
 from hesched.scheduling.model.task_graph import Operands
-from hesched.scheduling.online.policy import policy
 from tests.support.problems import changed, random_problem, random_problem_with_layouts, random_profiled_problem
 
 BUILT_IN = ("eager", "prio", "ws", "lws", "dm", "dmda", "dmdar", "dmdas", "heteroprio", "reheft")
 
 
-@policy("frames-soonest")
 def soonest(problem, state):
     for task in state.ready:
         state.place(task, min(state.devices(task), key=lambda device: state.earliest_finish(task, device)))
+
+
+@pytest.fixture(autouse=True)
+def _own_registry(monkeypatch):
+    monkeypatch.setattr(registry, "_USERS", {})
+    hs.policy("soonest")(soonest)
 
 
 def on_cores(costs, edges=(), cores=2):
@@ -46,7 +51,7 @@ def unusual_problem(seed):
     return changed(problem, links=links, subgraph_delay={last: 0.5}, own_copying=own)
 
 
-@pytest.mark.parametrize("name", [*BUILT_IN, soonest])
+@pytest.mark.parametrize("name", [*BUILT_IN, "soonest"])
 def test_one_frame_at_a_time_is_the_single_run(name):
     for problem in map(unusual_problem, range(16)):
         plan = hs.schedule(problem, name)
@@ -177,27 +182,27 @@ def test_a_policy_in_python_serves_frames_as_the_built_in_one_does(seed):
     random = np.random.default_rng(seed)
     edges = [(a, b) for b in range(8) for a in range(b) if random.random() < 0.3]
     problem = changed(on_cores([1] * 8, edges, cores=3), table=random.uniform(1, 4, (8, 3, 1)))
-    ours, theirs = (streamed(problem, name, fps=0.17, seconds=120).streams[0] for name in (soonest, "dm"))
+    ours, theirs = (streamed(problem, name, fps=0.17, seconds=120).streams[0] for name in ("soonest", "dm"))
     np.testing.assert_allclose(ours.finish, theirs.finish)
 
 
 def test_each_open_frame_has_a_callback_and_these_follow_each_other():
-    problem = changed(on_cores([10, 10], [(0, 1)]), callbacks={"frames-soonest": 1.0})
-    frames = streamed(problem, soonest, frames=2, in_flight=2).plan
+    problem = changed(on_cores([10, 10], [(0, 1)]), callbacks={"soonest": 1.0})
+    frames = streamed(problem, "soonest", frames=2, in_flight=2).plan
     # One callback as the first frame begins, two as the second does, and two after each of their first tasks.
     assert spans(frames.tasks) == {"t0#0": (1, 11), "t0#1": (3, 13), "t1#0": (13, 23), "t1#1": (15, 25)}
-    tiny = changed(on_cores([0.0] * 3, [(0, 1), (1, 2)]), callbacks={"frames-soonest": 1.0})
-    assert streamed(tiny, soonest, fps=0.1, seconds=50).load == pytest.approx(0.3)
+    tiny = changed(on_cores([0.0] * 3, [(0, 1), (1, 2)]), callbacks={"soonest": 1.0})
+    assert streamed(tiny, "soonest", fps=0.1, seconds=50).load == pytest.approx(0.3)
 
 
 def test_each_frame_has_a_state_of_its_own_with_its_models_tasks():
     seen = []
 
-    @policy("frames-watching")
+    @hs.policy("watching")
     def watching(problem, state):
         if not state.memo:
             state.memo["seen"] = seen.append((state.now, state.remaining))
-        soonest.function(problem, state)
+        soonest(problem, state)
 
     problem = hs.join({"a": on_cores([1, 1]), "b": on_cores([1])})
     plan = hs.schedule(problem, watching)
@@ -258,12 +263,12 @@ def test_the_tasks_own_releases_are_ignored():
 
 
 def test_a_policy_that_is_stuck_in_a_later_frame_is_told_so():
-    @policy("frames-tiring")
+    @hs.policy("tiring")
     def tiring(problem, state):
         if state.now < 5:
-            soonest.function(problem, state)
+            soonest(problem, state)
 
-    with pytest.raises(hs.PlanError, match=r"frames-tiring: the run is stuck.* 't0'"):
+    with pytest.raises(hs.PlanError, match=r"tiring: the run is stuck.* 't0'"):
         streamed(on_cores([2]), tiring, in_flight=1)
 
 

@@ -43,13 +43,11 @@ def run_frames(
             moment, chosen, first = _pick(state, planned, lane)
             if chosen != NONE and _goes_before(state, chosen, first, moment, now):
                 now, seat, step = moment, chosen, first
-        if (
-            online is not None
-            and concerned != NONE
-            and not (seat != NONE and _goes_before(state, seat, step, now, heard))
-        ):
-            frame_orders.report(state, online, heard, concerned, sender)
-            continue
+        if online is not None:
+            is_step_first = seat != NONE and _goes_before(state, seat, step, now, heard)
+            if concerned != NONE and not is_step_first:
+                frame_orders.report(state, online, heard, concerned, sender)
+                continue
         if seat == NONE:
             return False
 

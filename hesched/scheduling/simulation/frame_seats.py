@@ -8,9 +8,10 @@ times count from the first frame.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hesched.scheduling.model import NONE, Floats, Indices
 from hesched.scheduling.model.frames import FrameSource, priorities
@@ -28,8 +29,8 @@ STEP = np.dtype(
     + [(name, "f8") for name in ("duration", "launch", "asked", "decided", "ready", "start", "finish")]
 )
 """A task, a copy or a Permute, in the terms of the dispatcher's orders. It is ``ready`` at infinity until its inputs
-have their times. A plan's step counts those that are ``missing``. A policy's has when that was ``asked``, and when it
-had ``decided``."""
+have their times. A plan's step counts those that are ``missing``. For a policy's step, ``asked`` and ``decided``
+are when the policy's turn began and ended."""
 _SEAT = np.dtype(
     [(name, "i8") for name in ("stream", "frame", "admission", "steps_left")]
     + [(name, "f8") for name in ("origin", "opens", "end")]
@@ -88,17 +89,18 @@ class FrameProgress(NamedTuple):
         callers["last"] = seats["frame"] = NONE
         seats["stream"] = np.repeat(np.arange(len(callers)), np.diff(arrivals.first_seat))
         alone = np.repeat(np.arange(len(steps) + lanes)[:, None], 2, axis=1)
-        steps, neighbours, *times = (
-            np.repeat(own[None], count, axis=0) for own in (steps, alone, *timing.no_times(model, device))
-        )
+
+        def by_seat(own: NDArray[Any]) -> NDArray[Any]:
+            return np.repeat(own[None], count, axis=0)
+
         return cls(
             model,
             arrivals,
             callers,
             seats,
-            steps,
-            neighbours,
-            Times._make(times),
+            by_seat(steps),
+            by_seat(alone),
+            Times._make(map(by_seat, timing.no_times(model, device))),
             lane_free=np.zeros(lanes),
             thread_free=np.zeros(lanes),
             release=np.full(frames, np.nan),
