@@ -60,9 +60,10 @@ def experiment(
     design = load_design(config, out, note, Aim(objectives, deadlines))
     size = _size(design)
     executed = f", {size['executed']} executed" if size["executed"] else ""
+    repeats = f" × {_counted(size['repeats'], 'repeat')}" if design.is_drawn else ""
     say(
         f"{design.config.name}: {_counted(len(design), 'case')}{executed} "
-        f"({_counted(len(design.instances), 'problem')} × {_counted(len(design.contenders), 'scheduler')})"
+        f"({_counted(len(design.instances), 'problem')} × {_counted(len(design.contenders), 'scheduler')}{repeats})"
     )
     if dry_run:
         if as_json:
@@ -99,6 +100,7 @@ def _size(design: "Design") -> dict[str, Any]:
         "executed": sum(map(design.is_executed, design.instances)) * len(design.contenders),
         "schedulers": [str(contender.label) for contender in design.contenders],
         "swept": design.swept,
+        **({"repeats": design.config.settings.draws} if design.is_drawn else {}),
     }
 
 
@@ -114,6 +116,7 @@ def _print_summary(results: "pd.DataFrame") -> None:
 
 def _print_ranking(results: "pd.DataFrame", figure: str) -> None:
     from hesched.experiment.analysis.statistics import missed_deadlines, on_time
+    from hesched.experiment.results import has_draws
 
     predicted = hs.ratios(results, figure)
     rankings = {figure: predicted}
@@ -125,6 +128,8 @@ def _print_ranking(results: "pd.DataFrame", figure: str) -> None:
     means = [dict(zip(table["scheduler"], table["to_best"], strict=True)) for table in rankings.values()]
     by_scheduler = results.groupby("scheduler")
     tallies, remarks = {}, []
+    if has_draws(results):
+        remarks.append("The true times are drawn. A problem counts once, with the mean of its repeats.")
     if figure == "tardiness":
         tallies["on time"] = on_time(results)
         remarks.append("Being late where another scheduler is on time has an infinite ratio.")

@@ -266,13 +266,17 @@ def _device_row(device: "Device") -> list[str]:
 
 
 def schedulers(as_json: options.AsJson = False) -> None:
-    """List the schedulers."""
+    """List the schedulers: the static ones, and then the online policies."""
+    from hesched.scheduling.online.policy import Policy
     from hesched.scheduling.scheduler import known_schedulers
 
-    summaries = {
-        name: (inspect.getdoc(kind) or "").partition("\n")[0] for name, kind in sorted(known_schedulers().items())
-    }
+    entries = [
+        {"name": name, "summary": (inspect.getdoc(kind) or "").partition("\n")[0], "online": issubclass(kind, Policy)}
+        for name, kind in sorted(known_schedulers().items())
+    ]
     if as_json:
-        print_json([{"name": name, "summary": summary} for name, summary in summaries.items()])
-    else:
-        print_table(["scheduler", "what it does"], summaries.items())
+        print_json(entries)
+        return
+    print_table(["scheduler", "what it does"], ((x["name"], x["summary"]) for x in entries if not x["online"]))
+    say()
+    print_table(["policy", "what it does during the run"], ((x["name"], x["summary"]) for x in entries if x["online"]))

@@ -19,6 +19,7 @@ from hesched.cli.printing import (
     print_rows,
     say,
 )
+from hesched.cli.simulating import SIMULATING, simulation_of
 from hesched.cli.streams import demand_of, print_streams
 from hesched.reports import wording
 from hesched.support.display import tagged
@@ -64,6 +65,7 @@ def profile(flags: Flags, models: Models) -> None:
     _PROFILING,
     "exec_time memory_planner dot listing shape",
     _MACHINE,
+    SIMULATING,
     _OUTPUT,
 )
 def schedule(flags: Flags, workloads: Workloads) -> None:
@@ -79,7 +81,11 @@ def schedule(flags: Flags, workloads: Workloads) -> None:
     folder.prepare(PLAN_FILE)
     if flags.exec_time:
         workload, assumed = choices.table_problem(workload, [chosen])
-    if isinstance(workload, hs.Problem):
+    if simulation := simulation_of(flags, choices, workload, [chosen]):
+        assumed = simulation.after(assumed)
+        problem, dumps = simulation.actual, {}
+        plan = hs.simulate(simulation.believed, chosen, executor, actual=problem)
+    elif isinstance(workload, hs.Problem):
         platforms = "one of hesched's platforms"
         require(not flags.given("split", "group"), f"--split and --group are for a network on {platforms}")
         require(not flags.given("dot", "listing"), f"--dot and --listing show a network lowered onto {platforms}")
@@ -96,8 +102,10 @@ def schedule(flags: Flags, workloads: Workloads) -> None:
     choices.show_switches()
     if assumed:
         say(assumed)
+    is_foreseen = not simulation or simulation.actual is simulation.believed  # Or advice would be in hindsight.
     if flags.as_json:
-        _say_if_slower(problem, plan)
+        if is_foreseen:
+            _say_if_slower(problem, plan)
         print_json(plan.to_dict())
         return
     print_heading(plan)
@@ -105,8 +113,10 @@ def schedule(flags: Flags, workloads: Workloads) -> None:
     if problem.constraints.capacity:
         print_memory(hs.memory_use(problem, plan))
     print_finishes(workloads, [Row(plan)])
-    _say_if_slower(problem, plan)
-    say(f"{plan.scheduler} predicts {wording.figures(plan)}. Wrote {', '.join(files.values())}")
+    if is_foreseen:
+        _say_if_slower(problem, plan)
+    verb = "predicts" if is_foreseen else "comes to"
+    say(f"{plan.scheduler} {verb} {wording.figures(plan)}. Wrote {', '.join(files.values())}")
 
 
 @with_flags(
@@ -185,10 +195,12 @@ def run(flags: Flags, models: Models) -> None:
     _PROFILING,
     "exec_time executor memory_planner baseline shape",
     _MACHINE,
+    SIMULATING,
     _OUTPUT,
 )
 def compare(flags: Flags, workloads: Workloads) -> None:
     """One row a scheduler, beside the best single device. Networks are executed too."""
+    from hesched.pipeline.comparison import beside_single_devices
     from hesched.pipeline.loop import compare_on_network
     from hesched.reports.folder import CHART_FILE, PERFETTO_FILE, REPORT_FILE, OutputFolder
 
@@ -199,7 +211,10 @@ def compare(flags: Flags, workloads: Workloads) -> None:
     split, chosen, executor = choices.granularity().split, choices.compared(), choices.executor()
     if flags.exec_time:
         workload, assumed = choices.table_problem(workload, chosen)
-    if isinstance(workload, hs.Problem):
+    if simulation := simulation_of(flags, choices, workload, chosen, would_run=True):
+        assumed = simulation.after(assumed)
+        comparison = beside_single_devices(simulation.believed, chosen, executor, simulation.actual)
+    elif isinstance(workload, hs.Problem):
         comparison = hs.compare(
             workload,
             chosen,
@@ -223,6 +238,8 @@ def compare(flags: Flags, workloads: Workloads) -> None:
         say(assumed)
     if flags.as_json:
         extras = [own | files | _row_json(row, workloads, choices) for row, own in zip(rows, own_files, strict=True)]
+        if simulation:
+            extras = [extra | {"simulated": simulation.sentence} for extra in extras]
         if comparison.peer:
             extras.append(dict.fromkeys(extras[0]) | files | {"switches": choices.switches})
         print_json([figures | extra for figures, extra in zip(comparison.to_dicts(), extras, strict=True)])

@@ -153,8 +153,25 @@ class Flags:
     unit_costs: Annotated[
         bool, Option("--unit-costs", help="For a task graph with no costs: give every task the work 1.")
     ] = False
+    contention: Annotated[
+        str | None, Option(metavar="MODE", help="How copies share links: none, link, port or fair. Only simulated.")
+    ] = None
+    noise: Annotated[
+        str | None,
+        Option(
+            metavar="SPREAD",
+            help="Draw the true times, which schedulers do not see: 0.3, samples, or costs=0.3,transfers=0.1.",
+        ),
+    ] = None
+    slowdown: Annotated[
+        list[str] | None,
+        Option(metavar="DEVICE:TIME:FACTOR", help="From then on, its tasks take so many times as long. Repeats."),
+    ] = None
+    dropout: Annotated[
+        list[str] | None, Option(metavar="DEVICE:TIME", help="Then the device stops for good. Repeats.")
+    ] = None
     out: Out = DEFAULT_OUT
-    seed: Annotated[int, Option(metavar="N", min=0, help="Seeds generated inputs, and schedulers that draw.")] = 0
+    seed: Annotated[int, Option(metavar="N", min=0, help="Seeds inputs, noise, and schedulers that draw.")] = 0
     as_json: AsJson = False
 
     def given(self, *names: str) -> list[str]:

@@ -29,6 +29,8 @@ JUDGED = ("objective", "period", "throughput", "tardiness", "energy", "misses_de
 """These came later. Where one is among the swept columns, it is a user's option of that name."""
 _FIGURES = (*SCHEDULED, *EXECUTED, "imported", *JUDGED)
 COLUMNS = (*NAMING, *_FIGURES)
+DRAWN = ("repeat", "noise_seed")
+"""Only an experiment with noise has these. In another, such a column is a user's option."""
 
 _TEXT = (
     *("case", "problem", "workload", "platform", "scheduler", "status"),
@@ -48,7 +50,10 @@ class About(BaseModel):
     name: str = "experiment"
     unfinished: int = 0
     """The cases that have no row, because the sweep was stopped."""
+    is_drawn: bool = False
     swept: list[str] = []
+    scenario: list[str] = []
+    """The swept columns that say what is true, where the schedulers saw only estimates."""
     text_columns: list[str] = []
     """The swept columns whose values are text, even where they look like numbers."""
     versions: dict[str, str] = {}
@@ -66,7 +71,13 @@ class Case(NamedTuple):
 def tags_of(results: pd.DataFrame) -> list[str]:
     """What must be said of the times in these rows, such as ``imported`` or ``partly emulated``."""
     flags = {tag: results[tag].isin([True]) for tag in TAGS if tag in results}
+    if has_draws(results):
+        flags["drawn"] = results["repeat"].notna()
     return [tag if flag.all() else f"partly {tag}" for tag, flag in flags.items() if flag.any()]
+
+
+def has_draws(results: pd.DataFrame) -> bool:
+    return all(name in results and name not in results.attrs.get("swept", ()) for name in DRAWN)
 
 
 def objectives_of(results: pd.DataFrame) -> "pd.Series[str]":
@@ -78,7 +89,7 @@ def objectives_of(results: pd.DataFrame) -> "pd.Series[str]":
 
 
 def write_results(folder: Path, about: About, rows: Iterable[Mapping[str, Any]]) -> None:
-    columns = list(dict.fromkeys([*NAMING, *about.swept, *_FIGURES]))
+    columns = list(dict.fromkeys([*NAMING, *about.swept, *(DRAWN if about.is_drawn else ()), *_FIGURES]))
     with replacing(folder / TABLE_FILE) as draft:
         fill_sheet(draft, columns, (map(row.get, columns) for row in rows))
         write_json(folder / ABOUT_FILE, about.model_dump())
@@ -105,9 +116,8 @@ def load_results(folder: PathLike) -> pd.DataFrame:
             f"The sweep was stopped, and {about.unfinished:,} cases have no row; run it again to resume"
         )
     frame.attrs.update({key: getattr(about, key) for key in ("name", "config", "versions", "hardware")})
-    frame.attrs["swept"] = [
-        name for name in about.swept or frame.columns.difference(list(COLUMNS), sort=False) if name in frame
-    ]
+    own = [*COLUMNS, *(DRAWN if has_draws(frame) else ())]
+    frame.attrs["swept"] = [name for name in about.swept or frame.columns.difference(own, sort=False) if name in frame]
     frame.attrs["schedulers"] = frame["scheduler"].unique().tolist()
     return frame
 
@@ -173,12 +183,13 @@ def read_about(folder: Path) -> About:
 def load_case(folder: PathLike, case: "str | pd.Series[Any] | Mapping[str, Any]") -> Case:
     """One row's problem, plan and trace. ``case`` is the row, its id, or the start of its id.
 
-    The plan is the one that the experiment made: no scheduler runs again, and no input file is needed.
+    The plan is the one that the experiment made: no scheduler runs again, and no input file is needed. Under
+    noise, slowdowns or dropouts, the problem is the one that turned out to be true.
     """
     with store.opened(Path(folder)) as cases, located(folder):
         outcome = cases.outcome(_case_id(case))
         require(outcome.placement, f"case {outcome.case} has no plan: {outcome.status}")
-        problem = cases.problem(outcome.problem)
+        problem = cases.problem(outcome.actual or outcome.problem)
         plan = outcome.plan(problem)
         require(
             math.isclose(plan.makespan, outcome.makespan or 0.0, rel_tol=1e-9),

@@ -1,6 +1,8 @@
 """Every finished case, in SQLite, so that a kill at any moment loses only the cases under way.
 
-A plan is kept as its scheduler's decisions, from which the simulator makes it again. Every blob is compressed JSON.
+A plan is kept as its scheduler's decisions, from which the simulator makes it again. Only the plan of an online
+policy may have to be kept whole. Every blob is compressed JSON.
+
 A stored case is reused only under the code that made it, so the hashes of that code are here too.
 """
 
@@ -23,17 +25,20 @@ from hesched import version
 from hesched.devices.cpu import core_hardware, usable_cores
 from hesched.files import sqlite
 from hesched.files.reading import parse
+from hesched.profiling import noise
 from hesched.scheduling.model import Placement, Plan, Problem, Trace
 from hesched.scheduling.model.plan import with_tuples
 from hesched.scheduling.plans import checked_plan
 from hesched.support import limits
 from hesched.support.digests import digest, file_digest
-from hesched.support.errors import InputError, located, require
+from hesched.support.errors import InputError, PlanError, located, require
 from hesched.workloads.generators import generate
 
 FILE, LOCK_FILE = "cases.db", ".lock"
 AIM_KEY = "aim"
 """Of a stored problem: its objective and deadline, which a problem file does not hold."""
+BELIEVED_KEY = "believed"
+"""Of a stored problem that was drawn: the id of the one that it was drawn from. Its other keys say how."""
 
 _PIECE_BYTES = 1 << 14
 """No piece of a zlib stream unpacks to more than about a thousand times its size."""
@@ -67,8 +72,11 @@ _VERSION_4 = (
     *(f"ALTER TABLE outcomes ADD COLUMN {name} REAL" for name in ("period", "tardiness", "energy")),
     "ALTER TABLE outcomes ADD COLUMN misses_deadline INTEGER",
 )
+_VERSION_5 = ("ALTER TABLE outcomes ADD COLUMN actual TEXT", "ALTER TABLE runs ADD COLUMN predicted_s REAL")
 SCHEMA = sqlite.Schema(
-    "the store of an experiment", int.from_bytes(b"hesx"), migrations=[_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4]
+    "the store of an experiment",
+    int.from_bytes(b"hesx"),
+    migrations=[_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5],
 )
 """To change the tables, append a migration: users' files were made by those that are here."""
 
@@ -94,12 +102,16 @@ class Outcome(NamedTuple):
     energy: float | None = None
     misses_deadline: bool | None = None
     """``None`` unless the objective limits the makespan."""
+    actual: str | None = None
+    """The id of the problem whose times the plan has, if that is not the one that the scheduler saw."""
 
     def plan(self, problem: Problem) -> Plan:
         """A placement that names no backends has the fastest of each device."""
         assert self.placement is not None
         fields = _unpacked(self.placement)
-        for name in fields.keys() - {"proven_bound", "permuting_devices"}:
+        if fields.get("kind") == Plan.kind:
+            return with_tuples(parse(Plan, fields))
+        for name in fields.keys() - {"proven_bound", "permuting_devices", "fetch", "callback"}:
             fields[name] = np.array(fields[name], np.float64 if name == "rank" else np.int64)
         if "link_order" in fields:  # JSON does not keep the width of a table that has no rows.
             fields["link_order"] = fields["link_order"].reshape(-1, 2)
@@ -119,6 +131,8 @@ class Execution(NamedTuple):
     trace: bytes | None = None
     second_opinion: str | None = None
     second_opinion_reason: str | None = None
+    predicted_s: float | None = None
+    """The makespan of the plan that ran. That of a policy is made again for the run."""
 
 
 class Store:
@@ -139,7 +153,8 @@ class Store:
 
     def add_runs(self, runs: list[Execution]) -> None:
         with sqlite.transaction(self._connection):
-            self._connection.executemany("INSERT OR REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?)", runs)
+            places = ",".join("?" * len(Execution._fields))
+            self._connection.executemany(f"INSERT OR REPLACE INTO runs VALUES ({places})", runs)
 
     def outcomes(self) -> dict[str, Outcome]:
         """Every outcome by its case, without its placement."""
@@ -160,9 +175,15 @@ class Store:
         return Outcome(*rows[0])
 
     def problem(self, problem: str) -> Problem:
+        document = self._document(problem)
+        if BELIEVED_KEY in document:
+            return perturbed(problem_of(self._document(document[BELIEVED_KEY])), document)
+        return problem_of(document)
+
+    def _document(self, problem: str) -> Any:
         row = self._connection.execute("SELECT document FROM problems WHERE id = ?", [problem]).fetchone()
         require(row, f"{FILE} has lost the problem {problem}")
-        return problem_of(_unpacked(row[0]))
+        return _unpacked(row[0])
 
     def trace(self, case: str) -> Trace | None:
         (blob,) = self._connection.execute("SELECT trace FROM runs WHERE id = ?", [case]).fetchone() or (None,)
@@ -235,9 +256,31 @@ def problem_of(document: dict[str, Any]) -> Problem:
     """A generated problem is stored as its generator and parameters, and any other as a problem file."""
     if "generator" in document:
         problem = generate(document["generator"], **document["parameters"]).under(document["executor"])
+        problem = contending(problem, document.get("contention"))
     else:
         problem = Problem.from_document({key: value for key, value in document.items() if key != AIM_KEY})
     return problem.aiming_at(*document.get(AIM_KEY, [None]))
+
+
+def contending(problem: Problem, mode: str | None) -> Problem:
+    return problem if mode is None else problem.with_contention(mode)
+
+
+def perturbed(believed: Problem, how: dict[str, Any]) -> Problem:
+    spreads = noise.Noise(**how["noise"])
+    return noise.perturb(believed, spreads, how["seed"], slowdowns=how["slowdowns"], dropouts=how["dropouts"])
+
+
+def packed_plan(problem: Problem, plan: Plan) -> bytes:
+    """A policy's decisions, which take a tenth of the room, unless they do not bring the same plan about again.
+
+    They do not tell of work that was lost to a dropout, nor of when Python code chose to place a task.
+    """
+    placement = Placement.of(problem, plan)
+    with suppress(PlanError):
+        if checked_plan(problem, placement, plan.scheduler) == plan:
+            return packed_placement(placement)
+    return packed(plan.to_dict())
 
 
 def packed_placement(placement: Placement) -> bytes:
@@ -249,8 +292,14 @@ def planning_code() -> str:
     return digest([version.__version__, _sources("scheduling"), _sources("workloads")])
 
 
+@cache
+def drawing_code() -> str:
+    """The same for what draws the true times. A seed's numbers may differ from one numpy to the next."""
+    return digest([file_digest(Path(noise.__file__)), np.__version__])
+
+
 def running_code() -> str:
-    """The same for what executes a plan."""
+    """And for what executes a plan."""
     return digest([_sources(folder) for folder in ("graph", "formats", "compiler", "backends", "runtime", "pipeline")])
 
 

@@ -14,11 +14,11 @@ import numpy as np
 from hesched.pipeline.interval import are_predicted_alike, predicted_interval
 from hesched.pipeline.peer import PeerTiming
 from hesched.pipeline.validation import Validation
-from hesched.scheduling.analysis.metrics import metrics
+from hesched.scheduling.analysis.metrics import makespan_ratios
 from hesched.scheduling.model import Placement, Plan, Problem, Trace
 from hesched.scheduling.model.objectives import FIGURES, MAKESPAN, DeadlineError
 from hesched.scheduling.model.pools import NoRoomError
-from hesched.scheduling.scheduler import Scheduler
+from hesched.scheduling.scheduler import Scheduler, played
 from hesched.scheduling.schedulers.fastest import FastestDevice
 from hesched.support import display
 from hesched.support.errors import InputError, PlanError, warn
@@ -173,7 +173,7 @@ class Comparison:
         dicts = [
             {
                 **row.to_dict(),
-                "slr": metrics(self.problem, row.plan).slr,
+                "slr": makespan_ratios(self.problem, row.plan.makespan)[0],
                 "speedup": self.speedup(row),
                 "predicted_speedup": self.predicted_speedup(row),
                 "indistinguishable_from": self.indistinguishable_from(row),
@@ -244,11 +244,16 @@ class Comparison:
         return "winner" if row is self.winner else ""
 
 
-def beside_single_devices(problem: Problem, schedulers: Sequence[Scheduler], executor: str | None) -> Comparison:
-    """Each scheduler's plan, and the plans that keep to one device and are the ones to beat."""
+def beside_single_devices(
+    problem: Problem, schedulers: Sequence[Scheduler], executor: str | None, actual: Problem | None = None
+) -> Comparison:
+    """Each scheduler's plan, and the plans that keep to one device and are the ones to beat.
+
+    They are decided on ``problem``, and have the times of ``actual`` if that is given.
+    """
     rows = []
     namesakes = Counter[str]()
-    for scheduler, plan in _plans(problem, schedulers, executor):
+    for scheduler, plan in _plans(problem, schedulers, executor, actual):
         namesakes[plan.scheduler] += 1
         if namesakes[plan.scheduler] > 1:
             plan = replace(plan, scheduler=f"{plan.scheduler} ({namesakes[plan.scheduler]})")
@@ -258,21 +263,28 @@ def beside_single_devices(problem: Problem, schedulers: Sequence[Scheduler], exe
     # And by another objective, the fastest device need not be the best.
     for device in np.flatnonzero(np.isinf(problem.cost).any(axis=0) | (problem.objective.name != MAKESPAN)):
         with suppress(PlanError):  # Links may be missing.
-            plan = FastestDevice(problem.devices[device]).schedule(problem, executor)
+            plan = played(FastestDevice(problem.devices[device]), problem, actual or problem, executor)
             is_best = all(Row(plan).score < row.score for row in rows if row.is_single_device)
             if is_best and _keeps_to_one_device(problem, plan):
                 rows.append(Row(plan, is_single_device=True))
-    return Comparison(problem, tuple(rows))
+    return Comparison(actual or problem, tuple(rows))
 
 
-def _plans(problem: Problem, schedulers: Sequence[Scheduler], executor: str | None) -> list[tuple[Scheduler, Plan]]:
-    """With that of ``fastest``. One that finds no room or misses a deadline is left out, unless all asked for do."""
+def _plans(
+    problem: Problem, schedulers: Sequence[Scheduler], executor: str | None, actual: Problem | None
+) -> list[tuple[Scheduler, Plan]]:
+    """With that of ``fastest``. One that finds no room, misses a deadline or loses a device is left out.
+
+    It is an error only if that happens to all that were asked for.
+    """
     plans, failures = [], []
+    excused = (NoRoomError, DeadlineError, *([PlanError] if (actual or problem).machine.dropouts else []))
     added = [] if any(scheduler.label == FastestDevice.name for scheduler in schedulers) else [FastestDevice()]
     for scheduler in [*schedulers, *added]:
         try:
-            plans.append((scheduler, scheduler.schedule(problem, executor)))
-        except (NoRoomError, DeadlineError) as error:
+            plan = played(scheduler, problem, actual, executor) if actual else scheduler.schedule(problem, executor)
+            plans.append((scheduler, plan))
+        except excused as error:
             failures.append(error)
     if failures and all(scheduler in added for scheduler, _ in plans):
         raise failures[0]

@@ -38,6 +38,8 @@ class Noise:
 NoiseLike = float | ExecTime | Noise
 Slowdowns = Sequence[tuple[str | int, float, float]]
 Dropouts = Mapping[str | int, float]
+SAMPLES = "samples"
+"""What a config or a command writes for a database, as the noise on costs."""
 
 
 def perturb(

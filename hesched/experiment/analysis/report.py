@@ -17,7 +17,7 @@ import pandas as pd
 from hesched.experiment.analysis.charts import plot_profile, plot_sweep, size_for_legend
 from hesched.experiment.analysis.statistics import missed_deadlines, on_time, pairwise, ratios, values_and_bounds
 from hesched.experiment.analysis.tables import LEAST_P_SHOWN
-from hesched.experiment.results import load_case, load_results, objectives_of, read_about, tags_of
+from hesched.experiment.results import has_draws, load_case, load_results, objectives_of, read_about, tags_of
 from hesched.files.reading import PathLike
 from hesched.files.writing import write_text
 from hesched.pipeline.comparison import Comparison
@@ -81,13 +81,16 @@ def _experiment_page(folder: PathLike) -> str:
     results = results.assign(**{name: float("nan") for name in _OPTIONAL_COLUMNS if name not in results})
     results["is_invalid"] = results["valid"].isin([False])
     results["judged_by"] = objectives_of(results)
+    results["drawn_in"] = results["repeat"] if has_draws(results) else math.nan
     # The rest of what is swept is schedulers' options, which say nothing of a problem.
     parameters = [name for name in swept if results.groupby("problem")[name].nunique(dropna=False).max() == 1]
     failed = results[results["is_invalid"] | (results["status"] != "ok")]
     executed = results[results["measured_s"].notna()]
     schedules, unloaded = _sampled_schedules(folder, results, parameters)
+    stored = read_about(folder)
+    charted = [name for name in swept if name not in stored.scenario or results[name].nunique() > 1]
     predicted = [
-        _ranking(cases, FIGURES[str(objective)], swept)
+        _ranking(cases, FIGURES[str(objective)], charted)
         for objective, cases in results.groupby("judged_by", sort=False)
         if not cases.index.isin(failed.index).all()
     ]
@@ -102,10 +105,12 @@ def _experiment_page(folder: PathLike) -> str:
         tags=[tag for tag in tags_of(results) if tag in TAGS],
         predicted_tags=", ".join(tags_of(results)),
         executed_tags=", ".join(tags_of(executed)),
-        unfinished=read_about(folder).unfinished,
+        unfinished=stored.unfinished,
         cases=len(results),
         problems=results["problem"].nunique(),
         schedulers=results["scheduler"].nunique(),
+        repeats=results["drawn_in"].nunique(),
+        scenario=stored.scenario,
         executed=len(executed),
         failed=len(failed),
         invalid=int(results["is_invalid"].sum()),
@@ -140,7 +145,9 @@ def _sampled_schedules(folder: PathLike, results: pd.DataFrame, parameters: Sequ
     planned = results[results["makespan"].notna()]
     schedules, loaded, trouble = Schedules(), 0, ""
     for problem in _chosen(planned):
-        cases = planned[planned["problem"] == problem].drop_duplicates("scheduler")
+        cases = planned[planned["problem"] == problem]
+        # Plans can be compared only within one draw.
+        cases = cases[cases["drawn_in"].isin([cases["drawn_in"].min()])].drop_duplicates("scheduler")
         objective = cases["judged_by"].iloc[0]
         cases = cases.assign(standing=values_and_bounds(cases, FIGURES[objective])[0])
         keys = ["measured_s" if objective == MAKESPAN else "standing", "makespan"]
@@ -168,6 +175,8 @@ def _problem_title(case: Record, parameters: Sequence[str]) -> str:
             parts.append(f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}")
     if case["instance"]:
         parts.append(f"instance {case['instance']}")
+    if pd.notna(case["drawn_in"]):
+        parts.append(f"repeat {case['drawn_in']:g}")
     title = ", ".join(parts)
     return "".join([title, *(f" [{tag}]" for tag in TAGS if case[tag] == 1)])
 

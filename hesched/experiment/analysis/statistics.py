@@ -5,6 +5,8 @@ A failed case scores infinity and is never dropped: a scheduler that gave up on 
 be judged on the easy ones alone. A case that is simply not in the results scores NaN. In energy, a plan that misses
 its deadline has failed too, since slowness is the easiest way to save it.
 
+The repeats of a problem under noise are averaged first, so it counts once however often it was drawn.
+
 Everything works on the logarithms of ratios within one problem. So a problem counts the same whatever its size or
 unit of time, twice as slow cancels twice as fast, and the order of two schedulers does not depend on what they are
 both divided by. An arithmetic mean of ratios has neither of the last two properties.
@@ -20,7 +22,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special, stats
 
-from hesched.experiment.results import objectives_of
+from hesched.experiment.results import DRAWN, has_draws, objectives_of
 from hesched.scheduling.labels import label_among
 from hesched.scheduling.model.objectives import FIGURES, MAKESPAN
 from hesched.support.errors import InputError, require, require_type, unknown
@@ -75,7 +77,7 @@ class Scores:
     best: Floats
     """For each problem, the lowest value in any group; infinite if no scheduler solved it."""
     bound: Floats
-    """For each problem, the tightest lower bound that any scheduler gave."""
+    """For each problem, the tightest lower bound that any scheduler gave, as a mean over its draws."""
 
     @property
     def failures(self) -> NDArray[np.int64]:
@@ -123,16 +125,22 @@ def grouped_scores(
     metric = metric_of(results, metric)
     require_type("metric", metric, str)
     require("scheduler" not in by, "results are always split by scheduler; name other columns, or none")
+    if not results.empty:
+        _require_columns(results, metric, by)
+        results = _with_shared_draws(results)
     if results.empty:
         return
-    _require_columns(results, metric, by)
 
     schedulers, labels = pd.factorize(results["scheduler"].map(str), sort=True)
     cases = pd.DataFrame({"problem": pd.factorize(results["problem"], sort=True)[0], "scheduler": schedulers})
     cases["value"], cases["bound"] = values_and_bounds(results, metric)
     require((cases["problem"] >= 0).all(), "some rows have no problem, so there is nothing to pair them with")
     require(not for_ratios or not (cases["value"] < 0).any(), f"{metric!r} has negative values, which have no ratios")
-    bound = cases.pop("bound").groupby(cases["problem"]).max().to_numpy()
+    draw = pd.factorize(results["noise_seed"], sort=True)[0] if has_draws(results) else np.zeros(len(cases), int)
+    if {*DRAWN} & {*by}:  # Each draw then has a best of its own.
+        cases["problem"] = cases.groupby([cases["problem"], draw]).ngroup()
+    # Each draw has its own bound, and only their mean bounds the mean of the draws.
+    bound = cases.pop("bound").groupby([cases["problem"], draw]).max().groupby(level=0).mean().to_numpy()
 
     keys = [f"by{n}" for n in range(len(by))]
     levels = []
@@ -162,6 +170,17 @@ def grouped_scores(
         table[row, column] = value[members]
         group = tuple(values[code] for values, code in zip(levels, codes[members[0]], strict=True))
         yield group, Scores(problems, [labels[n] for n in present], table, best[problems], bound[problems])
+
+
+def _with_shared_draws(results: pd.DataFrame) -> pd.DataFrame:
+    """Without the draws that some of a problem's schedulers lack, or their means would be over different luck."""
+    if not has_draws(results):
+        return results
+    in_draw, in_problem = (
+        results.groupby(keys, dropna=False)["scheduler"].transform("nunique").to_numpy()
+        for keys in (["problem", "noise_seed"], ["problem"])
+    )
+    return results[in_draw == in_problem]
 
 
 def values_and_bounds(results: pd.DataFrame, metric: str) -> tuple[Floats, Floats]:

@@ -27,6 +27,7 @@ _HEADINGS = {
     "p_holm": "p (Holm)",
     "lower_bound": "lower bound",
     "slr": "SLR",
+    "noise_seed": "noise seed",
     "energy": "modelled energy",
     "misses_deadline": "misses deadline",
     "scheduling_s": "scheduling (s)",

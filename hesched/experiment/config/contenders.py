@@ -36,7 +36,8 @@ from hesched.experiment.store import planning_code
 from hesched.files.reading import read_bytes
 from hesched.files.running import imported_files
 from hesched.scheduling.labels import Label
-from hesched.scheduling.scheduler import FunctionScheduler, Scheduler, is_built_in, label_of, options_of
+from hesched.scheduling.online.policy import Policy
+from hesched.scheduling.scheduler import Scheduler, UsersFunction, is_built_in, label_of, options_of
 from hesched.scheduling.specs import Aim, make_scheduler, scheduler_class, spec_parts, with_listed
 from hesched.support.digests import code_digest, digest, file_digest, is_library
 from hesched.support.errors import InputError, located
@@ -56,6 +57,7 @@ class Contender:
     """Whether the config chose that label."""
     own_label: str
     """The label that its plans carry, in any config."""
+    is_online: bool
     name: str
     options: Table
     values: Table
@@ -179,6 +181,7 @@ def _contender(
         label=label.showing({key: settings[key] for key in shown if key in settings}, order),
         is_labelled=chosen_label is not None,
         own_label=str(own),
+        is_online=isinstance(scheduler, Policy),
         name=origin.name,
         options=options,
         values=values,
@@ -193,12 +196,12 @@ def _contender(
 
 def _held(scheduler: Scheduler) -> Table:
     """What an object has in place of a table's options."""
-    return scheduler.options if isinstance(scheduler, FunctionScheduler) else vars(scheduler)
+    return scheduler.options if isinstance(scheduler, UsersFunction) else vars(scheduler)
 
 
 def _own_label(scheduler: Scheduler, options: Table) -> tuple[Label, list[str]]:
     """The label that its plans carry, and the order in which that lists options."""
-    if type(scheduler).label is FunctionScheduler.label:
+    if type(scheduler).label is UsersFunction.label:
         return label_of(scheduler, _held(scheduler)), list(_held(scheduler))
     shows_options = any(is_built_in(kind) and options_of(kind) for kind in type(scheduler).__mro__)
     if type(scheduler).label is Scheduler.label and not shows_options:
@@ -235,7 +238,7 @@ def _pickled(given: Scheduler | type[Scheduler]) -> tuple[bytes, str]:
     try:
         pickler.dump(given)
         pickled = stream.getvalue()
-        if issubclass(kind, FunctionScheduler):
+        if issubclass(kind, UsersFunction):
             pickler.dump(kind.function)  # Only to note what it uses, which the pickle of an imported class omits.
     except Exception as error:
         advice = "put it in a file of its own, and name it as FILE.py::NAME"

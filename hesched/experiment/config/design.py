@@ -1,4 +1,7 @@
-"""An experiment, checked and spelt out: every instance meets every contender, and each meeting is a case."""
+"""An experiment, checked and spelt out: every instance meets every contender, and each meeting is a case.
+
+Under noise they meet once in each repeat. The repeats are cases of one problem, and all contenders get the same draws.
+"""
 
 import itertools
 import os
@@ -15,8 +18,10 @@ from hesched.experiment import results
 from hesched.experiment.config import instances
 from hesched.experiment.config.contenders import Contender, contenders
 from hesched.experiment.config.instances import Instance
+from hesched.experiment.config.scenarios import scenario_count, scenarios
 from hesched.experiment.config.settings import Config, ConfigLike, Settings, Table, read_config, variant_count, variants
-from hesched.files.reading import PathLike, repeated
+from hesched.experiment.store import contending
+from hesched.files.reading import PathLike, parse, repeated
 from hesched.scheduling.model import Problem, executor_named
 from hesched.scheduling.specs import Aim
 from hesched.support import limits
@@ -31,7 +36,11 @@ class Design:
     contenders: list[Contender]
 
     def __len__(self) -> int:
-        return len(self.instances) * len(self.contenders)
+        return len(self.instances) * len(self.contenders) * self.config.settings.draws
+
+    @property
+    def is_drawn(self) -> bool:
+        return self.config.settings.noise is not None
 
     def is_executed(self, instance: Instance) -> bool:
         network = instance.network
@@ -41,16 +50,18 @@ class Design:
             and not (network.platform.recorded or network.platform.imported)
         )
 
-    def cases(self, instance: Instance) -> dict[str, Contender]:
+    def cases(self, instance: Instance, repeat: int = 0) -> dict[str, Contender]:
         """The instance's cases by id. An id covers all that a plan depends on, so no stored case is out of date."""
-        return {"c" + digest([instance.id, contender.id]): contender for contender in self.contenders}
+        posed = instance.actual_id(repeat) or instance.id
+        return {"c" + digest([posed, contender.id]): contender for contender in self.contenders}
 
     @cached_property
     def swept(self) -> list[str]:
-        return [*self._parameter_columns.values(), *self._option_columns.values()]
+        return [*self._parameter_columns.values(), *self.scenario_columns, *self._option_columns.values()]
 
     def parameter_cells(self, instance: Instance) -> Table:
-        return {column: _cell(instance.parameters.get(key)) for key, column in self._parameter_columns.items()}
+        cells = {column: _cell(instance.parameters.get(key)) for key, column in self._parameter_columns.items()}
+        return cells | (instance.scenario.cells if instance.scenario else {})
 
     def option_cells(self, contender: Contender) -> Table:
         return {column: _cell(contender.values.get(key)) for key, column in self._option_columns.items()}
@@ -59,7 +70,13 @@ class Design:
     def _own_columns(self) -> set[str]:
         """A config from before there were objectives may sweep an option of such a name, and keeps its column."""
         is_aimed = any(instance.aim.objective for instance in self.instances)
-        return set(results.COLUMNS) - set(() if is_aimed else results.JUDGED)
+        own = {*results.COLUMNS, *self.scenario_columns, *(results.DRAWN if self.is_drawn else ())}
+        return own - set(() if is_aimed else results.JUDGED)
+
+    @cached_property
+    def scenario_columns(self) -> list[str]:
+        """They are there even if they are not swept, so that no table hides what its times are."""
+        return list({column: None for each in self.instances if each.scenario for column in each.scenario.cells})
 
     @cached_property
     def _parameter_columns(self) -> dict[str, str]:
@@ -102,7 +119,7 @@ def load_design(source: ConfigLike, out: PathLike, announce: Callable[[str], Non
     with located(config.file) if config.file else nullcontext():
         settings = config.settings
         limits.CASES.check(variant_count(settings.objective) * variant_count(settings.deadline))
-        limits.CASES.check(_least_cases(settings) * len(config.aims))
+        limits.CASES.check(_least_cases(settings) * len(config.aims) * scenario_count(settings) * settings.draws)
         listed: list[Contender] = []
         for position, entry in enumerate(settings.schedulers):
             with located(f"schedulers[{position}]"):
@@ -114,11 +131,18 @@ def load_design(source: ConfigLike, out: PathLike, announce: Callable[[str], Non
         found: dict[str, Instance] = {}
         for instance in _instances(config, ignored):
             found.setdefault(instance.name, instance)
-            limits.CASES.check(len(found) * len(rivals))
+            limits.CASES.check(len(found) * len(rivals) * settings.draws)
         if config.db and os.path.exists(config.db):  # noqa: PTH110  It answers False for a name that is too long.
             with located("db"):
                 ExecTime(config.db).close()
-    return Design(config, list(found.values()), rivals)
+        design = Design(config, list(found.values()), rivals)
+        for instance in filter(design.is_executed, design.instances):
+            require(
+                not instance.scenario and not instance.parameters.get("contention"),
+                f"execute: {instance.workload} would really run, but noise, slowdowns, dropouts and contention can "
+                "only be simulated; put them in a config of their own",
+            )
+    return design
 
 
 def _distinct(listed: Iterable[Contender]) -> list[Contender]:
@@ -150,19 +174,36 @@ def _instances(config: Config, ignored: set[Path]) -> Iterator[Instance]:
     settings = config.settings
     platforms: list[instances.PlatformVariant] = []
     executors = [executor_named(x["executor"]).name for x in variants({"executor": settings.executor}) if x["executor"]]
-    swept = ("executor",) if isinstance(settings.executor, list) else ()
+    truths = scenarios(settings)
     for position, entry in enumerate(settings.platforms):
         with located(f"platforms[{position}]"):
             platforms += instances.platform_variants(entry, config)
     numbers = itertools.count()
     for position, entry in enumerate(settings.workloads):
         with located(f"workloads[{position}]"):
+            contention = settings.contention
+            if isinstance(entry, dict) and "contention" in entry:  # It must not change which graphs are generated.
+                entry, contention = {key: x for key, x in entry.items() if key != "contention"}, entry["contention"]
+            machines = list(variants({"executor": executors or None, "contention": _modes(contention) or None}))
+            listed = {"executor": settings.executor, "contention": contention}
+            swept = tuple(key for key, value in listed.items() if isinstance(value, list))
             if isinstance(entry, Problem):
                 found: Iterable[Instance] = [instances.given_instance(entry, next(numbers), config)]
             else:
                 found = instances.of_workload(entry, config, platforms, ignored)
-            for each in (instance.aiming_at(aim) for instance in found for aim in config.aims):
-                if not executors:
-                    yield each
-                for executor in executors:
-                    yield replace(each, parameters=each.parameters | {"executor": executor}, swept=each.swept + swept)
+            for instance in found:
+                for aimed, machine in itertools.product(map(instance.aiming_at, config.aims), machines):
+                    chosen = {key: value for key, value in machine.items() if value}
+                    each = replace(aimed, parameters=aimed.parameters | chosen, swept=aimed.swept + swept)
+                    if not truths:
+                        yield each
+                    for scenario in truths:
+                        yield each.meeting(scenario, digest([settings.seed, instance.name]))
+
+
+def _modes(contention: object) -> list[str]:
+    modes = [each["contention"] for each in variants({"contention": contention}) if each["contention"] is not None]
+    with located("contention"):
+        for mode in modes:
+            contending(Problem.from_arrays([[0.0]]), parse(str, mode))
+    return list(dict.fromkeys(modes))

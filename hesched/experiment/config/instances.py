@@ -3,6 +3,8 @@
 A workload is a generator, a task graph or a network. A generated problem is kept as its recipe and made only when it is
 needed, since a sweep may have thousands. A task graph is loaded at once. A network gives one instance for each
 platform, and has no problem until it is profiled.
+
+Under a scenario, an instance is what the schedulers believe. What is true is drawn from it, once for each repeat.
 """
 
 import glob
@@ -21,6 +23,7 @@ import numpy as np
 from hesched.devices.loading import PRESETS, load_platform
 from hesched.devices.platform import Link, Platform
 from hesched.exectime import ExecTime
+from hesched.experiment.config.scenarios import Scenario
 from hesched.experiment.config.settings import (
     Config,
     Table,
@@ -34,13 +37,14 @@ from hesched.experiment.config.settings import (
     variant_count,
     variants,
 )
-from hesched.experiment.store import AIM_KEY, problem_of
+from hesched.experiment.store import AIM_KEY, BELIEVED_KEY, contending, drawing_code, perturbed, problem_of
 from hesched.files.reading import Number, parse
 from hesched.formats.declared_machine import machine_of
 from hesched.formats.task_graphs.work_graph import Loaded, MachineOptions
 from hesched.formats.tflite import SUFFIXES
 from hesched.profiling.granularity import Granularity
 from hesched.profiling.keys import recorded_platform
+from hesched.profiling.noise import SAMPLES
 from hesched.scheduling.model import Problem
 from hesched.scheduling.model.objectives import MAKESPAN
 from hesched.scheduling.specs import Aim
@@ -54,6 +58,8 @@ from hesched.workloads.zoo import ZOO_PREFIX
 _KINDS = ("generator", "model", "file")
 _GRAIN = ("split", "group")
 _MACHINE = ("speeds", "bandwidth", "latency", "unit_costs")
+_SEED_DIGITS = 12
+"""Hexadecimal ones. A spreadsheet would round a longer number."""
 
 
 class Recipe(NamedTuple):
@@ -66,6 +72,8 @@ class Network(NamedTuple):
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
     platform: Platform
     granularity: Granularity
+    db: Path | None = None
+    """Where its times are, once it is profiled."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,11 @@ class Instance:
     fault: str | None = None
     """Why it could not be profiled."""
     aim: Aim = field(default_factory=Aim)
+    scenario: Scenario | None = None
+    chance: str = ""
+    """What its draws follow from."""
+    sampled: tuple[Problem, ...] = field(default=(), repr=False)
+    """By repeat, the true problems of a scenario that needs the database. They are drawn while that is open."""
 
     @property
     def objective(self) -> str:
@@ -110,10 +123,23 @@ class Instance:
                 aimed.problem()
         return aimed
 
+    def meeting(self, scenario: Scenario, chance: str) -> "Instance":
+        """The instance under a scenario, whose devices its problem must have."""
+        with located(f"{self.workload} on {self.platform}"):
+            require(self.network or not scenario.is_sampled, f"noise: only a network has {SAMPLES} to draw from")
+            changes = scenario.arguments | {"noise": {}, "seed": 0}
+            if self.network:
+                names = [device.name for device in self.network.platform.devices]
+                perturbed(Problem.from_arrays([[0.0] * len(names)], devices=names), changes)
+            elif self.number == 0 or isinstance(self.source, Problem):
+                perturbed(self.problem(), changes)
+        return replace(self, scenario=scenario, chance=chance)
+
     @cached_property
     def name(self) -> str:
         """What tells it from the config's other instances, whatever its contents."""
-        return digest([self.workload, self.number, self.platform, _spelt_alike(self.parameters), *self._telling_aim])
+        telling = [*self._telling_aim, *([self.scenario.arguments] if self.scenario else [])]
+        return digest([self.workload, self.number, self.platform, _spelt_alike(self.parameters), *telling])
 
     @cached_property
     def id(self) -> str:
@@ -129,15 +155,38 @@ class Instance:
 
     def problem(self) -> Problem:
         assert self.source is not None
-        made = self.source if isinstance(self.source, Problem) else problem_of(self.document())
+        if isinstance(self.source, Recipe):
+            return problem_of(self.document())
+        made = contending(self.source, self.parameters.get("contention"))
         return made.under(self.parameters.get("executor")).aiming_at(*self.aim)
 
     def document(self) -> Table:
         """What ``problem_of`` makes the problem from."""
         aim = {AIM_KEY: self._telling_aim} if self._telling_aim else {}
         if isinstance(self.source, Recipe):
-            return {**self.source._asdict(), "executor": self.parameters.get("executor"), **aim}
+            return self.source._asdict() | {key: self.parameters.get(key) for key in ("executor", "contention")} | aim
         return self.problem().to_document() | aim
+
+    def seed(self, repeat: int) -> int:
+        """It is the same in every scenario, so two levels of noise differ by the level, and not by luck."""
+        return int(digest([self.chance, repeat])[:_SEED_DIGITS], 16)
+
+    def actual_id(self, repeat: int) -> str | None:
+        """Of the problem that is true in this repeat, unless that is the instance's own."""
+        if not self.scenario:
+            return None
+        costs = self.sampled[repeat].costs.table.tolist() if self.sampled else None
+        return "a" + digest([self.id, self.seed(repeat), drawing_code(), costs])
+
+    def actual(self, believed: Problem, repeat: int) -> Problem:
+        """``believed`` is its ``problem()``, which need not be made again for each repeat."""
+        return self.sampled[repeat] if self.sampled else perturbed(believed, self.actual_document(repeat))
+
+    def actual_document(self, repeat: int) -> Table:
+        assert self.scenario
+        if self.sampled:
+            return self.document() | self.sampled[repeat].to_document()
+        return {BELIEVED_KEY: self.id, "seed": self.seed(repeat), **self.scenario.arguments}
 
 
 def _spelt_alike(parameters: Table) -> Table:

@@ -52,10 +52,19 @@ class Settings(Entry):
     executor: StrictStr | list[StrictStr] | None = None
     objective: Any = None
     deadline: Any = None
+    contention: StrictStr | list[StrictStr] | None = None
+    noise: Any = None
+    slowdowns: Any = None
+    dropouts: Any = None
     execute: StrictBool = False
     repeats: Annotated[Count, Field(ge=1)] = 5
     db: StrictStr | None = None
     time_limit: Annotated[Number, Field(gt=0)] = 600.0
+
+    @property
+    def draws(self) -> int:
+        """How often each problem is simulated. Noise is never executed, so ``repeats`` serves both."""
+        return 1 if self.noise is None else self.repeats
 
 
 @dataclass(frozen=True)
@@ -134,7 +143,7 @@ def _require_at_top(entries: list[object]) -> None:
         if isinstance(entry, dict):
             for key in entry:
                 require(
-                    key in ("seed", "name") or key not in Settings.model_fields,
+                    key in ("seed", "name", "contention") or key not in Settings.model_fields,
                     f"workloads[{position}]: {key} is a key of the whole config; move it above the workloads",
                 )
 

@@ -8,8 +8,9 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -70,7 +71,8 @@ def run_design(
         cases = stack.enter_context(store.opened(out, create=True))
         saved = "the networks were still being profiled, and nothing that was stored is lost"
         stack.enter_context(_noting_on_interrupt(lambda: f"Stopped: {saved}."))
-        design = replace(design, instances=networks.profiled(design.instances, design.config.db, progress))
+        draws = design.config.settings.draws
+        design = replace(design, instances=networks.profiled(design.instances, design.config.db, draws, progress))
         sweep = _Sweep(design, cases, retry, progress)
         try:
             sweep.schedule(workers or len(usable_cores()), client)
@@ -119,21 +121,54 @@ def _cells(outcome: Outcome) -> dict[str, Any]:
     return outcome._asdict() | {"throughput": 1 / outcome.period if outcome.period else None, "misses_deadline": misses}
 
 
+class _Round(NamedTuple):
+    """An instance in one repeat, with the cases that meet it there."""
+
+    instance: Instance
+    repeat: int
+    cases: dict[str, Contender]
+
+
+def _documents(rounds: Sequence[_Round]) -> Iterator[tuple[str, object]]:
+    for instance, own in _by_instance(rounds):
+        yield instance.id, instance.document()
+        for each in own:
+            if actual_id := instance.actual_id(each.repeat):
+                yield actual_id, instance.actual_document(each.repeat)
+
+
+def _submissions(rounds: Sequence[_Round], limit: float) -> Iterator[Submission]:
+    for instance, own in _by_instance(rounds):
+        believed = instance.problem()
+        problem = pickle.dumps(believed)
+        for _, repeat, cases in own:
+            actual_id = instance.actual_id(repeat)
+            actual = pickle.dumps(instance.actual(believed, repeat)) if actual_id else None
+            for case, contender in cases.items():
+                yield Submission(case, instance.id, problem, contender, limit, instance.aim, actual_id, actual)
+
+
+def _by_instance(rounds: Sequence[_Round]) -> Iterator[tuple[Instance, list[_Round]]]:
+    for _, group in groupby(rounds, lambda each: each.instance.id):
+        own = list(group)
+        yield own[0].instance, own
+
+
 class _Sweep:
     """The cases of one design, set against what the store already holds of them."""
 
     def __init__(self, design: Design, cases: Store, retry: bool, progress: bool) -> None:
         self._design, self._store, self._progress = design, cases, progress
         self._settings = settings = design.config.settings
-        self._cases = [(instance, design.cases(instance)) for instance in design.instances]
+        self._rounds = [_Round(x, n, design.cases(x, n)) for x in design.instances for n in range(settings.draws)]
         self.fresh: set[str] = set()
         """The cases that this sweep has scheduled or executed."""
         self._conditions: dict[str, str] = {}
         """For each case that is to be executed: what a stored run must have been made under."""
-        for instance, own in self._cases:
+        for instance, _, own in self._rounds:
             if instance.network and design.is_executed(instance):
                 self._conditions |= dict.fromkeys(own, networks.conditions(instance.network, settings))
-        wanted = {case for _, own in self._cases for case in own}
+        wanted = {case for each in self._rounds for case in each.cases}
         self.outcomes = {x.case: x for x in cases.outcomes().values() if x.case in wanted and self._stands(x, retry)}
         runs = [run for run in cases.runs().values() if run.conditions == self._conditions.get(run.case)]
         self._runs = {run.case: run for run in runs if run.status == "ok" or not retry}
@@ -145,32 +180,24 @@ class _Sweep:
         is_timeout = outcome.status.startswith("timeout")
         return not retry and (outcome.time_limit == self._settings.time_limit or not is_timeout)
 
-    def _cases_where(self, is_chosen: Callable[[str], bool]) -> Iterator[tuple[Instance, dict[str, Contender]]]:
-        """Each instance that has such cases, with those cases."""
-        for instance, cases in self._cases:
-            if chosen := {case: contender for case, contender in cases.items() if is_chosen(case)}:
-                yield instance, chosen
+    def _cases_where(self, is_chosen: Callable[[str], bool]) -> Iterator[_Round]:
+        """Each round that has such cases, with those cases."""
+        for each in self._rounds:
+            if chosen := {case: contender for case, contender in each.cases.items() if is_chosen(case)}:
+                yield each._replace(cases=chosen)
 
     def schedule(self, workers: int, client: Any) -> None:
         limit = self._settings.time_limit
-        for instance, cases in self._cases:
+        for instance, _, cases in self._rounds:
             if instance.fault:
                 unsent = [Submission(case, instance.id, b"", each, limit, instance.aim) for case, each in cases.items()]
                 self._add([each.outcome(instance.fault) for each in unsent])
         missing = list(self._cases_where(lambda case: case not in self.outcomes))
         if not missing:
             return
-        total = sum(len(own) for _, own in missing)
-        self._store.add_problems((instance.id, instance.document()) for instance, _ in missing)
-
-        def submissions() -> Iterator[Submission]:
-            for instance, own in missing:
-                problem = pickle.dumps(instance.problem())
-                yield from (
-                    Submission(case, instance.id, problem, each, limit, instance.aim) for case, each in own.items()
-                )
-
-        pool = on_cluster(submissions(), client) if client else on_cores(submissions(), min(workers, total))
+        total, submissions = sum(len(each.cases) for each in missing), _submissions(missing, limit)
+        self._store.add_problems(_documents(missing))
+        pool = on_cluster(submissions, client) if client else on_cores(submissions, min(workers, total))
         with closing(pool):
             for outcomes in tracked(pool, total, f"Scheduling {total:,} cases", self._progress, len):
                 self._add(outcomes)
@@ -186,12 +213,12 @@ class _Sweep:
         missing = list(self._cases_where(self._awaits_run))
         if not missing:
             return
-        total = sum(len(own) for _, own in missing)
+        total = sum(len(each.cases) for each in missing)
         title = f"Executing {total:,} cases"
-        if any("emulated" in instance.tags for instance, _ in missing):
+        if any("emulated" in each.instance.tags for each in missing):
             title += " [emulated]"
         with closing(Worker(is_alone=True)) as worker:
-            groups = (self._executed(worker, instance, list(own)) for instance, own in missing)
+            groups = (self._executed(worker, each.instance, each.cases) for each in missing)
             for runs in tracked(groups, total, title, self._progress, len):
                 self._store.add_runs(runs)
                 self._runs |= {run.case: run._replace(trace=None) for run in runs}
@@ -199,11 +226,16 @@ class _Sweep:
         for message in worker.warnings:
             warn(message)
 
-    def _executed(self, worker: Worker, instance: Instance, cases: list[str]) -> list[Execution]:
+    def _executed(self, worker: Worker, instance: Instance, cases: dict[str, Contender]) -> list[Execution]:
         assert instance.network
-        problem = instance.problem()
-        plans = {case: self._store.outcome(case).plan(problem) for case in cases}
-        return networks.executed(worker, instance.network, plans, self._settings, self._conditions[cases[0]])
+        problem, executor = instance.problem(), instance.parameters.get("executor")
+        plans = {
+            case: networks.Unplanned(contender, executor, instance.aim)
+            if contender.is_online
+            else self._store.outcome(case).plan(problem)
+            for case, contender in cases.items()
+        }
+        return networks.executed(worker, instance.network, plans, self._settings, self._conditions[next(iter(cases))])
 
     def _awaits_run(self, case: str) -> bool:
         return case in self._conditions and self.outcomes[case].status == "ok" and case not in self._runs
@@ -211,7 +243,7 @@ class _Sweep:
     def rows(self) -> Iterator[dict[str, Any]]:
         """The finished cases, in the config's order."""
         options = {contender.id: self._design.option_cells(contender) for contender in self._design.contenders}
-        for instance, cases in self._cases:
+        for instance, repeat, cases in self._rounds:
             shared = (
                 {"objective": instance.objective}
                 | self._design.parameter_cells(instance)
@@ -222,13 +254,15 @@ class _Sweep:
                     **{tag: tag in instance.tags for tag in TAGS},
                 }
             )
+            if self._design.is_drawn:
+                shared |= {"repeat": repeat, "noise_seed": instance.seed(repeat)}
             for case, contender in cases.items():
                 if (outcome := self.outcomes.get(case)) and not self._awaits_run(case):
                     row = _cells(outcome) | shared | options[contender.id] | {"scheduler": str(contender.label)}
                     if run := self._runs.get(case):
                         valid = None if run.valid is None else bool(run.valid)
                         row.update(status=run.status, valid=valid)
-                        row.update(predicted_s=outcome.makespan, measured_s=run.measured_s)
+                        row.update(predicted_s=run.predicted_s or outcome.makespan, measured_s=run.measured_s)
                         row.update(second_opinion=run.second_opinion, second_opinion_reason=run.second_opinion_reason)
                     yield row
 
@@ -243,7 +277,9 @@ class _Sweep:
         return results.About(
             name=design.config.name,
             unfinished=unfinished,
+            is_drawn=design.is_drawn,
             swept=design.swept,
+            scenario=design.scenario_columns,
             text_columns=[column for column in design.swept if any(isinstance(x.get(column), str) for x in cells)],
             versions=store.versions(),
             hardware="; ".join([*sorted(machines), *sorted(gpus)]),

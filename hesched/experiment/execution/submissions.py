@@ -16,10 +16,11 @@ import random
 import threading
 import time
 import uuid
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, suppress
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache, lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,13 +29,13 @@ import cloudpickle
 import numpy as np
 
 from hesched.experiment.config.contenders import Contender
-from hesched.experiment.execution.worker import CallError, Clock, Worker
-from hesched.experiment.store import Outcome, hardware, packed_placement, planning_code
+from hesched.experiment.execution.worker import CallError, Clock, Result, Worker
+from hesched.experiment.store import Outcome, hardware, packed_placement, packed_plan, planning_code
 from hesched.scheduling.analysis.metrics import makespan_ratios
 from hesched.scheduling.listing.fitting import fitted
-from hesched.scheduling.model import Problem
+from hesched.scheduling.model import Placement, Problem
 from hesched.scheduling.plans import checked_plan
-from hesched.scheduling.scheduler import Scheduler
+from hesched.scheduling.scheduler import Scheduler, played
 from hesched.scheduling.specs import Aim, schedule
 from hesched.support.errors import InputError, install_command, located, require, warn
 
@@ -59,9 +60,13 @@ class Submission(NamedTuple):
     contender: Contender
     time_limit: float
     aim: Aim
+    actual_id: str | None = None
+    actual: bytes | None = None
+    """The true problem, if it is another. It is drawn before it is sent, so that no worker's numpy has a say."""
 
     def outcome(self, status: str) -> Outcome:
-        return Outcome(self.case, self.problem_id, self.contender.own_label, status, self.time_limit, hardware())
+        label = self.contender.own_label
+        return Outcome(self.case, self.problem_id, label, status, self.time_limit, hardware(), actual=self.actual_id)
 
     def run(self, worker: Worker) -> Outcome:
         try:
@@ -71,14 +76,15 @@ class Submission(NamedTuple):
 
 
 def _scheduled(clock: Clock, submission: Submission) -> Outcome:
-    contender, problem = submission.contender, pickle.loads(submission.problem)
-    scheduler, folder = _as_new(contender, submission.aim, clock.scratch)
-    _seed(contender.seed)
-    with chdir(folder), clock.limited(submission.time_limit):
-        placement = fitted(problem, scheduler.place(problem))
-    # Against the problem as it was posed, whatever the scheduler did to its copy.
-    posed = pickle.loads(submission.problem)
-    plan = checked_plan(posed, placement, contender.own_label)
+    contender = submission.contender
+    # The plan is judged on this copy, whatever the scheduler does to its own.
+    posed = pickle.loads(submission.actual or submission.problem)
+    if contender.is_online:
+        plan = _decided(clock, submission, lambda policy, problem: played(policy, problem, posed))
+        seconds, blob = clock.seconds, packed_plan(posed, replace(plan, scheduler=contender.own_label))
+    else:
+        placement, seconds = _placed(clock, submission)
+        plan, blob = checked_plan(posed, placement, contender.own_label), packed_placement(placement)
     slr, speedup, efficiency = makespan_ratios(posed, plan.makespan)
     return submission.outcome("ok")._replace(
         makespan=plan.makespan,
@@ -90,12 +96,35 @@ def _scheduled(clock: Clock, submission: Submission) -> Outcome:
         tardiness=plan.tardiness,
         energy=plan.energy,
         misses_deadline=plan.misses_deadline if posed.objective.limit < math.inf else None,
-        scheduling_s=clock.seconds,
-        placement=packed_placement(placement),
+        scheduling_s=seconds,
+        placement=blob,
     )
 
 
-def _as_new(contender: Contender, aim: Aim, scratch: Path) -> tuple[Scheduler, Path]:
+def _decided(clock: Clock, submission: Submission, decide: Callable[[Scheduler, Problem], Result]) -> Result:
+    problem = pickle.loads(submission.problem).as_expected
+    scheduler, folder = as_new(submission.contender, submission.aim, clock.scratch)
+    _seed(submission.contender.seed)
+    with chdir(folder), clock.limited(submission.time_limit):
+        return decide(scheduler, problem)
+
+
+def _placed(clock: Clock, submission: Submission) -> tuple[Placement, float]:
+    """A static scheduler's decisions, and the time that they took. They serve all that is drawn from one problem."""
+    known = _placements(submission.problem) if submission.actual else {}
+    if (key := (submission.contender.id, submission.aim)) not in known:
+        placement = _decided(clock, submission, lambda scheduler, problem: fitted(problem, scheduler.place(problem)))
+        # What it proved holds for the estimates alone.
+        known[key] = replace(placement, proven_bound=None) if submission.actual else placement, clock.seconds
+    return known[key]
+
+
+@lru_cache(maxsize=1)  # A problem's scenarios and repeats follow one another.
+def _placements(problem: bytes) -> dict[tuple[str, Aim], tuple[Placement, float]]:
+    return {}
+
+
+def as_new(contender: Contender, aim: Aim, scratch: Path) -> tuple[Scheduler, Path]:
     """A scheduler that kept a generator or a count would make a case depend on those that this worker ran before."""
     if (contender.id, aim) in _made:
         scheduler, folder, state = _made[contender.id, aim]
