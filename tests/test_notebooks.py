@@ -3,6 +3,7 @@ import re
 import pytest
 
 import hesched as hs
+from hesched.experiment.config.design import load_design
 from tests.support.notebooks import NOTEBOOKS, executed, outputs, stored
 
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -19,6 +20,24 @@ def figures(notebook):
 def test_the_index_lists_every_notebook():
     index = (NOTEBOOKS[0].parent / "README.md").read_text()
     assert re.findall(r"\((\S+\.ipynb)\)", index) == [path.name for path in NOTEBOOKS]
+
+
+def test_the_notebook_on_noise_has_the_shipped_machine_and_sweep(tmp_path):
+    root = NOTEBOOKS[0].parents[1]
+    machine, sweep = (cell.source for cell in code_cells(stored(NOTEBOOKS[5]))[:2])
+    names = {}
+    exec(machine + "\n" + sweep.partition("results =")[0], names)
+    own = load_design(names["config"], tmp_path, print)
+    names["scratch"].cleanup()
+    shipped = load_design(root / "experiments/cholesky-under-noise.toml", tmp_path, print)
+
+    def essence(design):
+        draws = [(each.scenario, each.seed(0)) for each in design.instances]
+        return len(design), draws, [each.id for each in design.contenders], design.instances[0].document()["tasks"]
+
+    assert essence(own) == essence(shipped)
+    for key in ("bandwidth", "latency"):
+        assert own.instances[0].document()[key] == shipped.instances[0].document()[key]
 
 
 @each_notebook

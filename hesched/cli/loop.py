@@ -83,7 +83,7 @@ def schedule(flags: Flags, workloads: Workloads) -> None:
         workload, assumed = choices.table_problem(workload, [chosen])
     if simulation := simulation_of(flags, choices, workload, [chosen]):
         assumed = simulation.after(assumed)
-        problem, dumps = simulation.actual, {}
+        problem, dumps = simulation.actual, dict[str, str]()
         plan = hs.simulate(simulation.believed, chosen, executor, actual=problem)
     elif isinstance(workload, hs.Problem):
         platforms = "one of hesched's platforms"

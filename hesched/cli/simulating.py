@@ -63,8 +63,8 @@ def simulation_of(
             believed = believed.with_contention(flags.contention)
         actual = believed
         if parts or slowdowns or dropouts:
-            noise = Noise(**{part: times if x == SAMPLES else x for part, x in parts.items()})
-            actual = perturb(believed, noise, flags.seed, slowdowns=slowdowns, dropouts=dropouts)
+            spreads: dict[str, Any] = {part: times if x == SAMPLES else x for part, x in parts.items()}
+            actual = perturb(believed, Noise(**spreads), flags.seed, slowdowns=slowdowns, dropouts=dropouts)
     return Simulated(believed, actual, _sentence(flags, parts, slowdowns, dropouts))
 
 

@@ -39,9 +39,7 @@ def test_schedule_gives_what_simulate_does_and_explain_takes_it(hesched, paper, 
     status, out, _ = hesched(f"schedule paper.json -s {name} {flags}")
     assert (status, hs.load_plan("hesched-out/plan.json")) == (0, expected)
     assert ("the times are drawn" in out) == bool(flags)
-    explained = hesched("explain hesched-out/plan.json --json").json
-    if name != "mine.py::mine":  # Its plan leaves devices idle, and explain says that it takes those waits out.
-        assert explained["makespan"] == expected.makespan
+    assert hesched("explain hesched-out/plan.json --json").json["makespan"] == expected.makespan
 
 
 def test_compare_gives_all_the_same_draw_and_leaves_out_a_plan_that_loses_its_device(hesched, paper):

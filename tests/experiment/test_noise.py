@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import hesched as hs
+from hesched.exectime import Key
 from hesched.experiment.analysis.report import write_report
 from hesched.experiment.config.design import load_design
 from hesched.experiment.execution import networks
@@ -129,15 +130,20 @@ def test_a_problems_own_slowdowns_are_hidden_from_a_scheduler():
 def test_a_network_draws_from_its_samples_and_its_plans_come_back_without_them():
     saved(inception_block(), "block.onnx")
     config = {"workloads": ["block.onnx"], "schedulers": ["heft", "dmda"], "db": "times.db", "repeats": 2}
+    graph, platform = hs.load_graph("block.onnx"), hs.load_platform("auto")
+    with hs.ExecTime("times.db") as db:
+        hs.profile(graph, platform, db, progress=False)
+        keys = set(map(Key._make, hs.build_problem(graph, platform, db).costs.timings.values()))
+        db.record(dict.fromkeys(keys, np.linspace(1e-4, 2e-4, 101).tolist()), superseding=keys)
     results = run(**config, noise=[0, "samples"])
     pd.testing.assert_frame_equal(run(**config, noise=[0, "samples"]), results)
     with hs.ExecTime("times.db") as db:
-        believed = hs.build_problem(hs.load_graph("block.onnx"), hs.load_platform("auto"), db)
+        believed = hs.build_problem(graph, platform, db)
         drawn = results.query("noise == 'samples'")
         expected = [hs.simulate(believed, x.scheduler, noise=db, seed=x.noise_seed) for x in drawn.itertuples()]
     Path("times.db").unlink()
     assert [hs.load_case("out", case).plan for case in drawn["case"]] == expected
-    assert drawn["makespan"].nunique() == 4
+    assert drawn.groupby("scheduler")["makespan"].nunique().tolist() == [2, 2]
 
 
 def test_a_policy_is_planned_where_it_runs(monkeypatch, tmp_path):
@@ -161,6 +167,26 @@ def test_a_policy_is_planned_where_it_runs(monkeypatch, tmp_path):
     runs = networks.executed(Here(), instance.network, plans, found.config.settings, "")
     assert [(run.valid, run.predicted_s) for run in runs] == [(True, plan.makespan) for plan in ran]
     assert [plan.policy.policy.label for plan in ran] == ["dmda", "patient"]
+
+
+def test_a_policys_case_is_executed():
+    saved(inception_block(), "block.onnx")
+    results = run(workloads=["block.onnx"], schedulers=["heft", "mine.py::patient"], db="t.db", execute=True, repeats=1)
+    assert results["valid"].tolist() == [True, True]
+    assert all(hs.load_case("out", case).trace for case in results["case"])
+
+
+def test_a_cluster_gives_the_same_draws(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    config = {"workloads": [PAPER], "schedulers": ["heft", "mine.py::patient"], "noise": 0.5, "repeats": 2}
+    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(**options, local_directory=tmp_path) as cluster:
+        results = hs.run_experiment(config, "out", cluster=cluster.scheduler_address, progress=False)
+    assert results["makespan"].tolist() == [
+        hs.simulate(hs.load_problem(PAPER), name, noise=0.5, seed=seed).makespan
+        for seed in results["noise_seed"].unique()
+        for name in config["schedulers"]
+    ]
 
 
 def test_contention_changes_the_links_and_not_the_graphs():

@@ -98,9 +98,9 @@ def test_a_full_disk_stops_a_sweep_and_keeps_the_cases_that_were_finished(monkey
 def test_a_store_without_the_columns_for_slr_and_speedup_gives_its_plans_and_is_resumed(monkeypatch):
     monkeypatch.setattr("hesched.experiment.execution.runner.write_report", lambda subject, path: None)
     first = sweep()
-    for column in ("slr", "speedup", "efficiency", "period", "tardiness", "energy", "misses_deadline"):
+    for column in ("slr", "speedup", "efficiency", "period", "tardiness", "energy", "misses_deadline", "actual"):
         execute(f"ALTER TABLE outcomes DROP COLUMN {column}")()
-    for column in ("second_opinion", "second_opinion_reason"):
+    for column in ("second_opinion", "second_opinion_reason", "predicted_s"):
         execute(f"ALTER TABLE runs DROP COLUMN {column}")()
     execute("PRAGMA user_version = 1")()
     assert hs.load_case(OUT, first).plan.makespan == first["makespan"][0]

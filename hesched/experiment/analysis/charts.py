@@ -158,7 +158,8 @@ def plot_sweep(
             _mark_infinity(ax)
         ax.set(xlabel=parameter, ylabel=_quantity(metric, ratio))
         charted = results.dropna(subset=[parameter] if metric == OWN_FIGURE else [parameter, metric])
-        _decorate(ax, charted, f"{'Geometric means' if ratio else 'Means'} with 95% intervals")
+        intervals = " with 95% intervals" if np.isfinite(everything[:, 1]).any() else ""  # One problem has none.
+        _decorate(ax, charted, f"{'Geometric means' if ratio else 'Means'}{intervals}")
         add_legend(ax, entries)
     return figure_of(ax)
 

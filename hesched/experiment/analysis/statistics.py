@@ -177,10 +177,10 @@ def _with_shared_draws(results: pd.DataFrame) -> pd.DataFrame:
     if not has_draws(results):
         return results
     in_draw, in_problem = (
-        results.groupby(keys, dropna=False)["scheduler"].transform("nunique").to_numpy()
+        results.groupby(keys, dropna=False)["scheduler"].transform("nunique")
         for keys in (["problem", "noise_seed"], ["problem"])
     )
-    return results[in_draw == in_problem]
+    return results[np.array(in_draw == in_problem, bool)]
 
 
 def values_and_bounds(results: pd.DataFrame, metric: str) -> tuple[Floats, Floats]:

@@ -198,7 +198,7 @@ def _instances(config: Config, ignored: set[Path]) -> Iterator[Instance]:
                     if not truths:
                         yield each
                     for scenario in truths:
-                        yield each.meeting(scenario, digest([settings.seed, instance.name]))
+                        yield each.meeting(scenario, instance.chance_from(settings.seed))
 
 
 def _modes(contention: object) -> list[str]:

@@ -123,6 +123,10 @@ class Instance:
                 aimed.problem()
         return aimed
 
+    def chance_from(self, seed: int) -> str:
+        """It leaves out the platform, whose label may be a path, and which a sweep may want to compare."""
+        return digest([seed, self.workload, self.number, _spelt_alike(self.parameters)])
+
     def meeting(self, scenario: Scenario, chance: str) -> "Instance":
         """The instance under a scenario, whose devices its problem must have."""
         with located(f"{self.workload} on {self.platform}"):

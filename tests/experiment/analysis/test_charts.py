@@ -150,7 +150,7 @@ def test_mistyped_names_get_a_suggestion(ax):
         plot_ratios(results, ratio="best", ax=ax)
 
 
-@pytest.mark.parametrize(("parameter", "said"), [("ccr", "intervals"), ("bandwidth", "intervals (emulated)")])
+@pytest.mark.parametrize(("parameter", "said"), [("ccr", "means"), ("bandwidth", "means (emulated)")])
 def test_a_sweep_says_emulated_of_the_problems_that_it_draws(ax, parameter, said):
     results = results_of({"a": [1, 2]}, ccr=[1, np.nan], bandwidth=[np.nan, 1e9], emulated=[False, True])
     hs.plot_sweep(results, parameter, ax=ax)
