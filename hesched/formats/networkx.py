@@ -22,12 +22,13 @@ def from_networkx(
     bandwidth: ArrayLike | None = None,
     latency: ArrayLike | None = None,
     unit_costs: bool = False,
+    contention: str | None = None,
 ) -> Problem:
     """A problem from a graph whose nodes have a ``cost`` and whose edges a ``size``; ``weight`` stands for either.
 
     A cost is a list with a time for each device, or one amount of work to divide by ``speeds``. The graph's own
-    ``devices``, ``bandwidth``, ``latency``, ``exclusive_links`` and ``executor`` are used if it has them. By default
-    an edge's size is its time. With ``unit_costs``, every task has the work 1.
+    ``devices``, ``bandwidth``, ``latency``, ``exclusive_links``, ``contention`` and ``executor`` are used if it has
+    them. By default an edge's size is its time. With ``unit_costs``, every task has the work 1.
     """
     require_type("graph", graph, nx.DiGraph)
     exclusive, executor = graph.graph.get("exclusive_links", False), graph.graph.get("executor", PARALLEL.name)
@@ -38,8 +39,9 @@ def from_networkx(
     repairs.note_ignored(problem)
     if summary := repairs.summary():
         warn(summary)
-    links = replace(problem.machine.links, exclusive=bool(exclusive))
-    return replace(problem, machine=replace(problem.machine, links=links, executor=executor_named(executor)))
+    links = problem.machine.links.as_declared(bool(exclusive), graph.graph.get("contention"))
+    machine = replace(problem.machine, links=links, executor=executor_named(executor))
+    return replace(problem, machine=machine).with_contention(contention)
 
 
 def _in_papers_model(graph: "nx.DiGraph[Any]", options: MachineOptions, repairs: Repairs) -> Problem:
@@ -99,6 +101,8 @@ def to_networkx(problem: Problem) -> "nx.DiGraph[str]":
         exclusive_links=links.exclusive,
         executor=problem.machine.executor.name,
     )
+    if links.has_ports:
+        graph.graph["contention"] = links.contention
     for name, cost in zip(problem.tasks, problem.costs.table.min(axis=2).tolist(), strict=True):
         graph.add_node(name, cost=cost)
     for task, device in problem.constraints.pins.items():

@@ -64,6 +64,8 @@ def simulate_stream(
     """
     require_type("problem", problem, Problem)
     require_type("plan", plan, Plan)
+    misfit = f"in a stream each link carries one copy at a time, so the contention cannot be {problem.contention!r}"
+    require(not problem.machine.links.has_ports, misfit)
     sources = Demand(frames, fps, seconds, deadline, in_flight).sources(plan)
     seats = max(source.in_flight for source in sources)
     uses = memory_use(problem, plan) if problem.constraints.capacity else []

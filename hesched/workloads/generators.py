@@ -224,23 +224,25 @@ def generate(name: str, /, **parameters: object) -> Problem:
     """A problem from the named generator. The same parameters and ``seed`` give the same problem.
 
     With a ``platform`` whose devices have ``costs``, those and its links take the place of drawn ones. ``item_bytes``
-    is then the mean size of what one task passes to another.
+    is then the mean size of what one task passes to another. ``contention`` is as in ``Problem.with_contention``.
     """
     require_type("name", name, str)
     require_among("generator", name, GENERATORS)
     known = inspect.signature(GENERATORS[name]).parameters
     with located(name):
         platform, item_bytes = parameters.pop("platform", None), parameters.pop("item_bytes", None)
+        contention: Any = parameters.pop("contention", None)
         require(platform is not None or item_bytes is None, "item_bytes goes with a platform")
         for key in parameters:
-            require_among("parameter", key, known)
+            require_among("parameter", key, [*known, "contention"])
             require(
                 platform is None or key not in _OF_DRAWN_COSTS, f"the platform gives the costs, so it takes no {key}"
             )
         for key, parameter in known.items():
             require(key in parameters or parameter.default is not parameter.empty, f"it needs the parameter {key!r}")
         drawn = GENERATORS[name](**parameters)
-        return drawn if platform is None else _on_platform(name, drawn, platform, item_bytes)
+        problem = drawn if platform is None else _on_platform(name, drawn, platform, item_bytes)
+        return problem.with_contention(contention)
 
 
 def _on_platform(name: str, drawn: Problem, source: Any, item_bytes: Any) -> Problem:

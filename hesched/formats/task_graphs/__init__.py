@@ -38,14 +38,18 @@ def load_problem(
     bandwidth: ArrayLike | None = None,
     latency: ArrayLike | None = None,
     unit_costs: bool = False,
+    contention: str | None = None,
 ) -> Problem:
     """Read a problem file, or another tool's task graph.
 
     That may be WfFormat, Pegasus, STG, DOT, GraphML, TGFF, the JSON of SAGA or of dnn-partitioning, or heft's CSV.
     A graph that names no machine runs on one device for each of ``speeds``, where a task takes ``work / speed``
     and a transfer ``latency + size / bandwidth``. With ``unit_costs``, every task has the work 1.
+    ``contention`` is as in ``Problem.with_contention``, and takes the place of the file's own.
     """
-    return read_problem(path, MachineOptions(speeds, bandwidth, latency, unit_costs)).problem
+    return read_problem(path, MachineOptions(speeds, bandwidth, latency, unit_costs)).problem.with_contention(
+        contention
+    )
 
 
 def read_problem(path: PathLike, machine: MachineOptions) -> Loaded:

@@ -224,6 +224,7 @@ def _observed_causes(slots: Sequence[AnySlot], problem: Problem, trace: Timeline
     copy_step = {(item, target): step for step, (item, _, target, _, _) in copies.items()}
 
     # Every copy has its observed time, whether it queued or not. How long a real handoff took is not known.
+    problem = problem.with_contention("link") if problem.machine.links.has_ports else problem  # No run has ports.
     model = timing.cost_model(problem.under(trace.executor))
     model = model._replace(has_queues=True, is_classic=False, handoff=0.0, wake=0.0)
     device_of = np.array([problem.devices.index(_place(slots[step])) for step in task_step], np.int64)

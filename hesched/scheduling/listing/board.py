@@ -21,8 +21,8 @@ class Board:
 
     A device alone means its best backend for the task, and ``"cpu0/numba"`` names both. The times are those that
     the plan will have, but for what depends on tasks not yet placed: co-run slowdown, wake-ups, Permutes that serve
-    several cores, and the order that an executor other than ``parallel`` chooses. Once every task is placed, they
-    include those too.
+    several cores, copies that share bandwidth, and the order that an executor other than ``parallel`` chooses. Once
+    every task is placed, they include those too.
     """
 
     def __init__(self, problem: Problem, insertion: bool = True) -> None:

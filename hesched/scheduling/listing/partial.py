@@ -6,6 +6,9 @@ final. The times come from ``timing``, as the simulator's do, and the order on e
 simulator therefore arrives at the same times again. The Permutes that a task is the first to need are part of its own
 booking, just before it.
 
+Where memories have ports, a copy needs a gap that both of its own have. Copies that share bandwidth are booked in the
+same way, but that is only an estimate: a later one will slow those that it meets.
+
 Times here count from the moment that the executor has been entered.
 """
 
@@ -51,7 +54,8 @@ class PartialSchedule(NamedTuple):
         model, tasks = timing.cost_model(problem)._replace(enter=0.0), len(problem.tasks)
         times = timing.no_times(model, np.full(tasks, NONE))
         times.copy_finish.fill(NONE)
-        most_bookings = tasks + len(model.flow.reads.members) + len(model.flow.size)
+        most_copies = len(model.flow.reads.members) + len(model.flow.size)
+        most_bookings = tasks + most_copies * (2 if problem.machine.has_ports else 1)
         return cls(
             model,
             times,
@@ -79,7 +83,7 @@ class PartialSchedule(NamedTuple):
         return replace(placement, link_order=self._link_order(order)) if has_link_order else placement
 
     def _link_order(self, order: Indices) -> Indices | None:
-        """The copies as booked, or ``None`` if every link has them in order of release anyway."""
+        """The copies as booked, or ``None`` if every link and port has them in order of release anyway."""
         model, times = self.model, self.times
         item, target = np.nonzero(times.copy_finish != NONE)
         producer = model.flow.producer[item]
@@ -87,15 +91,16 @@ class PartialSchedule(NamedTuple):
         source = np.append(model.memory[times.device], HOST)[producer]
         released = np.append(times.finish, -np.inf)[producer]
         position = np.append(np.argsort(order), NONE)[producer]
-        link = model.link_lane[source, target]
-        booked = np.lexsort((position, times.copy_finish[item, target], times.copy_start[item, target], link))
-        ahead, behind = booked[:-1], booked[1:]
-        is_in_turn = np.where(
-            producer[ahead] == producer[behind], item[ahead] < item[behind], released[ahead] < released[behind]
-        )
-        if (is_in_turn | (link[ahead] != link[behind])).all():
-            return None
-        return np.column_stack([item[booked], target[booked]])
+        booked = np.lexsort((position, times.copy_finish[item, target], times.copy_start[item, target]))
+        for lane in (model.link_lane[source, target], model.port_lane[source, target]):
+            by_lane = booked[np.argsort(lane[booked], kind="stable")]
+            ahead, behind = by_lane[:-1], by_lane[1:]
+            is_in_turn = np.where(
+                producer[ahead] == producer[behind], item[ahead] < item[behind], released[ahead] < released[behind]
+            )
+            if not (is_in_turn | (lane[ahead] != lane[behind])).all():
+                return np.column_stack([item[booked], target[booked]])
+        return None
 
 
 def _dead_ends(problem: Problem) -> Flags:
@@ -301,8 +306,18 @@ def _book_copy(schedule: PartialSchedule, item: int, target: int, on_trial: bool
 def _book_leg(schedule: PartialSchedule, item: int, source: int, target: int, on_trial: bool) -> None:
     model, times = schedule.model, schedule.times
     if source != target and times.copy_finish[item, target] == NONE:
-        link, duration = model.link_lane[source, target], timing.link_time(model, source, target, model.flow.size[item])
-        row, slot = first_gap(schedule.lanes, link, timing.copy_input(model, times, item, target), 0.0, duration, 0.0)
+        link, port, not_before = model.link_lane[source, target], model.port_lane[source, target], 0.0
+        inputs = timing.copy_input(model, times, item, target)
+        duration = timing.link_time(model, source, target, model.flow.size[item])
+        while True:  # Each lane in turn moves the copy on to its own next gap, until they agree.
+            row, slot = first_gap(schedule.lanes, link, inputs, 0.0, duration, not_before)
+            if port == link:
+                break
+            port_row, at_port = first_gap(schedule.lanes, port, inputs, 0.0, duration, slot.start)
+            if at_port.start == slot.start:
+                _book(schedule, port, port_row, slot, on_trial, item, target)
+                break
+            not_before = at_port.start
         _book(schedule, link, row, slot, on_trial, item, target)
         timing.record_copy(model, times, item, target, slot)
 

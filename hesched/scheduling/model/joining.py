@@ -19,7 +19,7 @@ from hesched.support.errors import listing, require
 
 _OF_THE_MACHINE = (
     *("devices", "backends", "memories", "device_memories", "capacity", "alignment", "subgraph_delay", "power"),
-    *("exclusive_links", "own_copying", "slowdowns", "executor"),
+    *("exclusive_links", "contention", "own_copying", "slowdowns", "executor"),
 )
 _MEASURED = "bandwidth", "latency", "link_sizes", "overheads", "company"
 """Two profiles of one platform differ in these, and the first problem's then hold."""

@@ -3,20 +3,31 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hesched.scheduling.model.arrays import NONE, Flags, Floats, Indices, require_distinct
 from hesched.scheduling.model.executors import PARALLEL, Executor
-from hesched.support.errors import InputError, require
+from hesched.support.errors import InputError, require, require_among, require_type
 
 HOST = 0
 """The memory in which inputs start and outputs end."""
 
 Curve = Sequence[tuple[float, float]]
 """Measured (size, time) points, in ascending size."""
+
+Contention = Literal["none", "link", "port", "fair"]
+CONTENTIONS: dict[str, tuple[bool, bool]] = {
+    "none": (False, False),
+    "link": (True, False),
+    "port": (True, True),
+    "fair": (False, True),
+}
+"""Each way for copies to contend, as ``Links.exclusive`` and ``Links.has_ports``."""
+SENDING, RECEIVING = range(2)
+"""A memory's two ports."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +44,11 @@ class Links:
     bandwidth: Floats
     exclusive: bool = False
     """Whether a link carries one copy at a time. In the papers' model it carries any number."""
+    has_ports: bool = False
+    """Whether all the links from a memory pass through one port, and all those to it through another.
+
+    A port carries one copy at a time if the links do. Otherwise the copies share the bandwidth of links and ports.
+    """
 
     def __post_init__(self) -> None:
         require(
@@ -86,6 +102,22 @@ class Links:
                 bandwidth[link] = [*np.diff(sizes) / np.diff(latency[link]), sizes[-1] / latency[link][-1]]
         return cls(tuple(memories), sizes, latency, bandwidth, exclusive=True)
 
+    @property
+    def contention(self) -> str:
+        return next(mode for mode, own in CONTENTIONS.items() if own == (self.exclusive, self.has_ports))
+
+    def with_contention(self, mode: str) -> "Links":
+        require_type("contention", mode, str)
+        require_among("contention", mode, CONTENTIONS)
+        exclusive, has_ports = CONTENTIONS[mode]
+        return replace(self, exclusive=exclusive, has_ports=has_ports)
+
+    def as_declared(self, exclusive_links: bool, contention: str | None) -> "Links":
+        """With the two keys of a file or a graph, of which the second says more."""
+        links = replace(self, exclusive=exclusive_links) if contention is None else self.with_contention(contention)
+        require(links.exclusive or not exclusive_links, f"exclusive_links contradicts the contention {contention!r}")
+        return links
+
     @cached_property
     def is_complete(self) -> bool:
         """Whether every memory can reach every other."""
@@ -100,6 +132,21 @@ class Links:
         with np.errstate(divide="ignore", invalid="ignore"):
             time = np.where(bandwidth == 0, np.inf, latency + (size - self.sizes[piece]) / bandwidth)
         return np.where(source == target, 0.0, time)
+
+    def flow_time(self, source: ArrayLike, target: ArrayLike, size: ArrayLike) -> Floats:
+        """The part of ``time`` in which a copy uses the link's bandwidth, which on a curve is that of the last piece.
+
+        The rest is its latency.
+        """
+        time, bandwidth = self.time(source, target, size), self.bandwidth[np.asarray(source), np.asarray(target), -1]
+        return np.where(time == np.inf, time, np.minimum(size / np.where(bandwidth > 0, bandwidth, np.inf), time))
+
+    @cached_property
+    def port_bandwidth(self) -> Floats:
+        """By port and memory: that of its fastest link. A link without a limit puts no load on a port."""
+        bandwidth = self.bandwidth[..., -1]
+        is_limited = (bandwidth < np.inf) & ~np.eye(len(bandwidth), dtype=bool)
+        return np.array([bandwidth.max(axis=axis, where=is_limited, initial=0.0) for axis in (1, 0)])
 
     def through_host(self, pairs: Flags) -> "Links":
         """Between these pairs of memories, a copy takes as long as one to the host and one from there."""
@@ -243,6 +290,10 @@ class Machine:
                 f"{self.devices[device]!r} does its own copying, so it needs a memory to itself, "
                 f"but {self.links.memories[memory]!r} {sharer}",
             )
+            require(
+                self.links.contention != "fair",
+                f"{self.devices[device]!r} does its own copying, one at a time, so the contention cannot be 'fair'",
+            )
         object.__setattr__(self, "slowdowns", tuple(sorted(self.slowdowns, key=lambda change: change.time)))
         gone = set()
         for device, time, factor in self.slowdowns:
@@ -288,19 +339,52 @@ class Machine:
 
     @cached_property
     def has_queues(self) -> bool:
-        """Whether a copy occupies a lane, and so may have to wait for its turn."""
-        takes_turns = self.links.exclusive or self.executor.has_one_lane or bool(self.own_copying)
-        return len(self.links.memories) > 1 and takes_turns
+        """Whether copies can hold each other up, so that their times do not follow from their producers' alone."""
+        contend = self.links.contention != "none" or self.executor.has_one_lane or bool(self.own_copying)
+        return len(self.links.memories) > 1 and contend
+
+    @cached_property
+    def has_ports(self) -> bool:
+        """Whether copies meet at the memories' ports. One thread makes one copy at a time, so its copies never do."""
+        return self.links.has_ports and self.has_queues and not self.executor.has_one_lane
+
+    @cached_property
+    def shares_bandwidth(self) -> bool:
+        """Then no copy waits for a lane. Schedulers still book the ports' lanes, as an estimate."""
+        return self.has_ports and not self.links.exclusive
 
     @cached_property
     def link_lane(self) -> Indices:
-        """By source and target memory: the lane that a copy occupies, or ``NONE``."""
+        """By source and target memory: the lane that a copy occupies, or ``NONE``. With ports, it is the sender's."""
         memories = len(self.links.memories)
         if not self.has_queues:
             return np.full((memories, memories), NONE)
         if self.executor.has_one_lane:
             return np.zeros((memories, memories), np.int64)
-        lanes = len(self.devices) + np.arange(memories**2).reshape(memories, memories)
+        links = np.arange(memories**2).reshape(memories, memories)
+        lanes = len(self.devices) + (links // memories if self.has_ports else links)
         for device in self.own_copying:
             lanes[HOST, self.memory[device]] = lanes[self.memory[device], HOST] = self.lane[device]
         return lanes
+
+    @cached_property
+    def port_lane(self) -> Indices:
+        """The same for the copy's other end, which is the receiver's port. Without ports, it is the same lane."""
+        if not self.has_ports:
+            return self.link_lane
+        memories = len(self.links.memories)
+        lanes = len(self.devices) + memories + np.arange(memories**2).reshape(memories, memories) % memories
+        lanes[HOST, self.memory[list(self.own_copying)]] = len(self.devices) + HOST  # There the receiver has the first.
+        return lanes
+
+    def copy_loads(self, source: ArrayLike, target: ArrayLike, size: ArrayLike) -> Floats:
+        """The time that each copy takes of its link, of the port that it leaves by, and of the one that it enters."""
+        links, source, target = self.links, np.asarray(source), np.asarray(target)
+        if not self.shares_bandwidth:
+            time = links.time(source, target, size)
+            return np.array([time, *[time if self.has_ports else np.zeros_like(time)] * 2])
+        time = links.flow_time(source, target, size)
+        ports = links.port_bandwidth[SENDING, source], links.port_bandwidth[RECEIVING, target]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares = [time * links.bandwidth[source, target, -1] / port for port in ports]
+        return np.array([time, *(np.where((time > 0) & (time < np.inf), share, 0.0) for share in shares)])

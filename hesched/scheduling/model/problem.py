@@ -121,6 +121,10 @@ class Problem:
         return self.costs.backends
 
     @property
+    def contention(self) -> str:
+        return self.machine.links.contention
+
+    @property
     def order(self) -> Indices:
         """The tasks as listed, as far as their dependencies allow. The array is the caller's to change."""
         return self.graph.order.copy()
@@ -220,7 +224,7 @@ class Problem:
     def transfer_times(self, producer: int | str, consumer: int | str) -> Floats:
         """By the producer's device and the consumer's: how long what passes between them takes on an idle link.
 
-        Several items follow each other on an exclusive link, and otherwise travel together.
+        Several items follow each other on an exclusive link. Otherwise they travel together, and may share it.
         """
         graph, links, memory = self.graph, self.machine.links, self.machine.memory
         producer, consumer = graph.index(producer), graph.index(consumer)
@@ -228,6 +232,10 @@ class Problem:
         sizes = graph.items.size[inputs[graph.items.producer[inputs] == producer]]
         require(len(sizes), f"there is no edge from {self.tasks[producer]!r} to {self.tasks[consumer]!r}")
         times = links.time(memory[:, None, None], memory[:, None], sizes)
+        if self.machine.shares_bandwidth:  # The link is busy without a break from the end of some item's latency.
+            flows = links.flow_time(memory[:, None, None], memory[:, None], sizes)
+            latency = np.subtract(times, flows, np.zeros_like(times), where=times < np.inf)
+            times = latency + np.where(latency[..., None, :] >= latency[..., None], flows[..., None, :], 0).sum(axis=3)
         return np.asarray(times.sum(axis=2) if links.exclusive or self.machine.own_copying else times.max(axis=2))
 
     def under(self, executor: str | None) -> "Problem":
@@ -235,6 +243,16 @@ class Problem:
         if executor is None or executor_named(executor) == self.machine.executor:
             return self
         return replace(self, machine=replace(self.machine, executor=executor_named(executor)))
+
+    def with_contention(self, mode: str | None) -> "Problem":
+        """The same problem, with copies that contend in this way.
+
+        With ``"none"`` they do not. With ``"link"`` a link carries one at a time, and with ``"port"`` a memory sends
+        one and receives one at a time. With ``"fair"`` they share the bandwidth of links and ports.
+        """
+        if mode is None or mode == self.contention:
+            return self
+        return replace(self, machine=replace(self.machine, links=self.machine.links.with_contention(mode)))
 
     @property
     def as_expected(self) -> "Problem":

@@ -14,7 +14,7 @@ from hesched.scheduling.model.arrays import NONE, Floats, Index, require_distinc
 from hesched.scheduling.model.costs import Constraints, Costs
 from hesched.scheduling.model.executors import PARALLEL, executor_named
 from hesched.scheduling.model.layouts import EITHER, FIRST, LAYOUTS, Layouts
-from hesched.scheduling.model.machine import Interference, Links, Machine, Overheads, Power, Slowdown
+from hesched.scheduling.model.machine import Contention, Interference, Links, Machine, Overheads, Power, Slowdown
 from hesched.scheduling.model.plan import Origin
 from hesched.scheduling.model.task_graph import Item, Items, Operands, TaskGraph
 from hesched.support import limits
@@ -110,6 +110,7 @@ class _ProblemFile(Entry):
     latency: Rate | list[list[Rate | list[Rate]]] = 0.0
     link_sizes: list[Amount] = [0.0]
     exclusive_links: bool = False
+    contention: Contention | None = None
     overheads: Overheads = Overheads()
     company: _Interference | None = None
     callbacks: dict[str, Amount] = {}
@@ -143,7 +144,7 @@ def _machine(file: _ProblemFile) -> Machine:
     bandwidth, latency = _read_rates(file.bandwidth), _read_rates(file.latency)
     return Machine(
         tuple(file.devices),
-        Links.of(memories, bandwidth, latency, file.link_sizes, file.exclusive_links),
+        Links.of(memories, bandwidth, latency, file.link_sizes).as_declared(file.exclusive_links, file.contention),
         np.array(list(map(Index("memory", memories), homes)), np.int64),
         file.overheads,
         Interference(*dict(file.company).values()) if file.company else None,
@@ -313,7 +314,8 @@ def document_of(
         bandwidth=_written_rates(links.bandwidth),
         latency=_written_rates(links.latency),
         link_sizes=links.sizes.tolist() if len(links.sizes) > 1 else None,
-        exclusive_links=links.exclusive or None,
+        exclusive_links=links.contention == "link" or None,
+        contention=links.contention if links.has_ports else None,
         overheads=asdict(machine.overheads) if machine.overheads != Overheads() else None,
         company=interference,
         callbacks=dict(machine.callbacks) or None,

@@ -11,7 +11,15 @@ import numpy as np
 
 from hesched.scheduling.model import HOST, NONE, Flags, Floats, Indices, Layouts, Problem, group
 from hesched.scheduling.model.backends import on_one_device, permutes_for, usual_backends
-from hesched.scheduling.simulation.timing import CostModel, cost_model, last_stop, link_time
+from hesched.scheduling.model.machine import RECEIVING, SENDING
+from hesched.scheduling.simulation.timing import (
+    CostModel,
+    cost_model,
+    flow_time,
+    last_stop,
+    link_time,
+    shares_bandwidth,
+)
 from hesched.support.jit import compiled, inlined, lean
 
 
@@ -75,7 +83,7 @@ _READ, _COPIED, _CHANGED = range(3)
 @inlined
 def empty_tally(model: LoadModel) -> Tally:
     devices, memories = len(model.delay), len(model.timing.link_lane)
-    resources = 2 * devices + memories**2
+    resources = 2 * devices + memories**2 + 2 * memories
     seen = np.zeros((3, max(devices, memories)), np.int64)
     return Tally(
         np.zeros(resources), np.zeros(resources, np.bool_), np.empty(resources, np.int64), np.zeros(3, np.int64), seen
@@ -136,11 +144,15 @@ def add_item(model: LoadModel, tally: Tally, device: Indices, item: int, sign: i
 @lean
 def _add_copy(model: LoadModel, tally: Tally, item: int, maker: int, source: int, target: int, sign: int) -> None:
     if source != target and _is_first(tally, _COPIED, target):
-        timing, devices = model.timing, len(model.delay)
-        lane = timing.link_lane[source, target]
-        resource = lane if 0 <= lane < devices else 2 * devices + source * len(timing.link_lane) + target
-        _add(tally, resource, sign * link_time(timing, source, target, timing.flow.size[item]))
+        timing, devices, memories = model.timing, len(model.delay), len(model.timing.link_lane)
+        lane, size, is_shared = timing.link_lane[source, target], timing.flow.size[item], shares_bandwidth(timing)
+        time = flow_time(timing, source, target, size) if is_shared else link_time(timing, source, target, size)
+        _add(tally, lane if 0 <= lane < devices else 2 * devices + source * memories + target, sign * time)
         _add(tally, max(maker, 0), sign * model.send[item])
+        if timing.port_lane[source, target] != lane and 0 < time < np.inf:
+            for port, memory in ((SENDING, source), (RECEIVING, target)):
+                share = timing.bandwidth[source, target, -1] / timing.port_bandwidth[port, memory] if is_shared else 1.0
+                _add(tally, 2 * devices + memories**2 + port * memories + memory, sign * time * share)
 
 
 @lean

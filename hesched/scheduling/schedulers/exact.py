@@ -32,9 +32,9 @@ _POWER_BITS = 24
 class Exact(Scheduler):
     """CP-SAT within a time limit; the plan's status says whether it is proven optimal: exact:seconds=10.
 
-    The model has devices, links' times, inputs and outputs, releases, colocation and capacities. It leaves out queues
-    on links, launches, handoffs, all but a device's first subgraph delay, and all live tensors but a task's own. So on
-    a network's problem its bound holds, but its plan may not meet it.
+    The model has devices, links' times, inputs and outputs, releases, colocation and capacities. It leaves out the
+    contention of copies, launches, handoffs, all but a device's first subgraph delay, and all live tensors but a task's
+    own. Where a problem has those, its bound holds, but its plan may not meet it.
     """
 
     def __init__(self, seconds: PositiveFloat = 60.0, seed: NonNegativeInt = 0) -> None:

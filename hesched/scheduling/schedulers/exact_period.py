@@ -68,12 +68,14 @@ class PeriodModel:
         makers = {source, *np.flatnonzero(machine.is_relayed[:, target] & (source == HOST)).tolist()}
         readers = {target, *np.flatnonzero(machine.is_relayed[source] & (target == HOST)).tolist()}
         lane = machine.link_lane[source, target]
-        resource = ("lane", lane) if 0 <= lane < len(machine.devices) else ("link", source, target)
-        for item, time in enumerate(machine.links.time(source, target, graph.items.size).tolist()):
+        link = ("lane", lane) if 0 <= lane < len(machine.devices) else ("link", source, target)
+        for item, times in enumerate(machine.copy_loads(source, target, graph.items.size).T.tolist()):
             check_time()
-            if time > 0:
+            if any(times):
                 is_copied, is_made = self.model.new_bool_var(""), self._is_in(graph.items.producer[item], makers)
-                self._loads[resource].append((time, is_copied))
+                for resource, time in zip([link, ("sending", source), ("receiving", target)], times, strict=True):
+                    if time > 0:
+                        self._loads[resource].append((time, is_copied))
                 for reader in [*graph.consumers(item), NONE] if graph.items.is_output[item] else graph.consumers(item):
                     self.model.add(is_copied >= is_made + self._is_in(reader, readers) - 1)
 

@@ -13,6 +13,7 @@ from hesched.scheduling.model import HOST, Copies, Dataflow, Placement, Plan, Pr
 from hesched.scheduling.model.arrays import NONE, Flags, Floats, Indices
 from hesched.scheduling.model.layouts import EITHER, FIRST, LAYOUTS
 from hesched.scheduling.simulation.checker_of_room import check_devices, check_live_items
+from hesched.scheduling.simulation.checker_of_sharing import check_sharing
 from hesched.scheduling.simulation.simulator import decisions_of, require_completion, simulated
 from hesched.support.errors import PlanError
 from hesched.support.jit import compiled, lean
@@ -72,8 +73,15 @@ def check_claim(problem: Problem, placement: Placement, claim: Claim) -> None:
         task = is_early.argmax()
         name, release = problem.tasks[task], problem.releases[task]
         raise PlanError(f"task {name!r} starts at {claim.start[task]:g}, before its release at {release:g}")
-    _check_overlaps(problem, placement.device, claim, slack)
+    # One thread does one thing at a time, whatever the links could do.
+    contention = "link" if problem.machine.executor.has_one_lane else problem.contention
+    if contention == "port":
+        _check_ports(problem, claim.copies, slack)
+    on_lanes = claim._replace(copies=claim.copies[:0]) if contention == "fair" else claim
+    _check_overlaps(problem, placement.device, on_lanes, slack)
     end = max(_check_arrivals(problem, placement.device, claim, slack), claim.finish.max(initial=overheads.enter))
+    if contention == "fair":
+        check_sharing(problem, claim.copies, _ROUNDING * end)
     if not abs(claim.makespan - overheads.leave - end) <= slack + _ROUNDING * end:
         raise PlanError(f"the makespan is given as {claim.makespan:g}, but the plan ends at {end + overheads.leave:g}")
     if problem.constraints.capacity and problem.pools.counts_items:
@@ -159,6 +167,16 @@ def _most_interference(problem: Problem, placement: Placement, cost: Floats) -> 
     most_sending = float(sending.max(initial=0.0)) * (len(problem.machine.links.memories) - 1)
     longest = cost + problem.machine.subgraph_delays[placement.device]
     return interference.wake_latency + reading + others * slowdown * longest + most_sending
+
+
+def _check_ports(problem: Problem, copies: Copies, slack: float) -> None:
+    start, finish = copies["start"].copy(), copies["finish"].copy()
+    for end, verb in (("source", "sends"), ("target", "receives")):
+        first, second = _overlap(copies[end].copy(), start, finish, np.argsort(start + finish), slack)
+        if first != NONE:
+            one, other = map(problem.graph.item_name, copies["item"][[first, second]].tolist())
+            memory = problem.machine.links.memories[copies[end][first]]
+            raise PlanError(f"the copies of {one!r} and {other!r} overlap, but {memory!r} {verb} only one at a time")
 
 
 def _check_overlaps(problem: Problem, device: Indices, claim: Claim, slack: float) -> None:

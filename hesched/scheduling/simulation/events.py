@@ -3,6 +3,10 @@
 Each lane has a queue of steps. The task at the head of a device's queue is given its times once all its inputs have
 theirs. Tasks are then completed in order of finish, and each releases its results: an item is copied once to every
 other memory that needs it. So a link takes its copies in order of release, unless the plan has filled its queue.
+So does a port, and a copy then waits until it is first at both of its own.
+
+Where copies share bandwidth, a copy's finish depends on those that start after it. The end of its latency and its
+arrival are then events too, and only the second gives its readers a time.
 
 Under an executor that picks the first ready task, the devices' queues start empty, and a task's becoming ready is an
 event too.
@@ -16,13 +20,14 @@ from typing import NamedTuple
 import numpy as np
 
 from hesched.scheduling.model import COPY, HOST, NONE, Copies, Flags, Floats, Indices, group
-from hesched.scheduling.simulation import agenda, dispatcher, timing
+from hesched.scheduling.simulation import agenda, dispatcher, sharing, timing
 from hesched.scheduling.simulation.agenda import Agenda
 from hesched.scheduling.simulation.dispatcher import FETCH, START
 from hesched.scheduling.simulation.knowledge import FRAMES, ORDERS, Knowledge
+from hesched.scheduling.simulation.sharing import Traffic
 from hesched.scheduling.simulation.timing import DECISION, CostModel, Hold, Holds, Times
 from hesched.scheduling.ties import is_sooner
-from hesched.support.jit import compiled, compiled_lean, inlined, lean
+from hesched.support.jit import compiled, compiled_lean, inlined, lean, outlined
 from hesched.support.references import by_reference
 
 WAIT = np.dtype(
@@ -46,7 +51,7 @@ class Simulation(NamedTuple):
 
 
 class _Queues(NamedTuple):
-    """A lane's waiting tasks or items are ``steps[head[lane]:tail[lane]]``."""
+    """A lane's waiting tasks or copies are ``steps[head[lane]:tail[lane]]``."""
 
     steps: Indices
     head: Indices
@@ -58,7 +63,8 @@ class Progress(NamedTuple):
 
     events: Agenda
     """A task that finishes has its number as its code. One that becomes ready or is released has a negative code, by
-    its position. A device that drops out has one beyond those of the tasks."""
+    its position. A device that drops out has one beyond those of the tasks, and a copy whose latency has passed one
+    beyond those of the devices."""
     times: Times
     duration: Floats
     order: Indices
@@ -74,6 +80,8 @@ class Progress(NamedTuple):
     """By memory: the last item that was asked for there."""
     queues: _Queues
     link_queues: _Queues
+    """A copy stands there as ``item * memories + target``."""
+    traffic: Traffic
     is_busy: Flags
     lane_free: Floats
     thread_free: Floats
@@ -120,14 +128,15 @@ def run_events(
 ) -> Simulation:
     """With ``first_ready``, ``order`` only ranks tasks that become ready together. ``link_order`` may be empty."""
     rules, tasks = by_reference(model), len(device)
-    lanes, links = np.empty(tasks, np.int64), np.empty(len(link_order), np.int64)
+    ends = 2 if model.port_lane[HOST, HOST] != model.link_lane[HOST, HOST] else 1
+    lanes, links = np.empty(tasks, np.int64), np.empty(ends * len(link_order), np.int64)
     times = timing.no_times(rules, device)
     for place in range(tasks):
         lanes[place] = model.lane[device[order[place]]]
     for row in range(len(link_order)):
-        links[row] = model.link_lane[
-            timing.source_of(rules, by_reference(times), link_order[row, 0]), link_order[row, 1]
-        ]
+        source, target = timing.source_of(rules, by_reference(times), link_order[row, 0]), link_order[row, 1]
+        for end in range(ends):
+            links[ends * row + end] = model.port_lane[source, target] if end else model.link_lane[source, target]
     most_copies = len(model.flow.consumers.members) + len(model.flow.size)
     progress = _no_progress(rules, times, duration, order, first_ready, lanes, links, most_copies, records)
     state = by_reference(progress)
@@ -138,7 +147,9 @@ def run_events(
         else:
             _enqueue(state.queues, lanes[place], order[place])
     for row in range(len(link_order)):
-        _enqueue(state.link_queues, links[row], link_order[row, 0])
+        for end in range(ends):
+            copy = link_order[row, 0] * len(model.link_lane) + link_order[row, 1]
+            _enqueue(state.link_queues, links[ends * row + end], copy)
     for task in range(tasks):
         state.missing[task] = len(group(model.flow.reads, task)) + 1
         _deliver(state, task)
@@ -186,7 +197,8 @@ def _advance(
     is_resumed: bool,
 ) -> bool:
     """Go on until the end, or else return ``True`` for a policy's Python code to have its turn."""
-    tasks, queues, events, decision = len(state.missing), state.queues, state.events, _last_decision(state, knowledge)
+    tasks, queues, events = len(state.missing), state.queues, state.events
+    has_news = True  # A copy's progress is none: under every contention, a policy decides at the same events.
     while True:
         while state.counts[_ANNOUNCED] < state.counts[_READY]:
             task = state.ready[state.counts[_ANNOUNCED]]
@@ -195,25 +207,32 @@ def _advance(
             state.counts[_ANNOUNCED] += 1
         if knowledge is not None and truth is not None:
             is_moment_over = events.length[0] == 0 or is_sooner(knowledge.now[0], agenda.soonest(events))
-            if is_moment_over:
+            if has_news and is_moment_over:
                 dispatcher.push_fresh(knowledge)
                 if knowledge.rules.is_called and knowledge.counts[FRAMES] and not is_resumed:
                     return True
                 dispatcher.deal(knowledge)
-                decision, is_resumed = _last_decision(state, knowledge), False
-                _obey(model, state, knowledge, truth, decision)
+                has_news = is_resumed = False
+                _obey(model, state, knowledge, truth, _decision_at(state, knowledge, knowledge.now[0]))
         for lane in range(len(model.lane)):
             if not state.is_busy[lane] and queues.head[lane] < queues.tail[lane]:
                 task = queues.steps[queues.head[lane]]
                 if state.missing[task] == 0:
                     state.is_busy[lane] = True
-                    finish = _run_task(model, state, task, decision)
+                    finish = _run_task(model, state, task, _decision_on(state, knowledge, task))
                     if finish < np.inf or not len(model.slowdowns):
                         agenda.push(events, finish if truth is None else finish + truth.callback, task)
+        if timing.shares_bandwidth(model) and sharing.ends_by(state.traffic, agenda.soonest(events)):
+            _end_flow(model, state, knowledge)
+            continue
         if events.length[0] == 0:
             return False
 
         now, code = agenda.pop(events)
+        if code >= tasks + len(model.lane):
+            sharing.begin_flow(model, state.traffic, now, state.copies, code - tasks - len(model.lane))
+            continue
+        has_news = True
         if knowledge is not None:
             knowledge.now[0] = max(knowledge.now[0], now)
         if 0 <= code < tasks:
@@ -268,9 +287,9 @@ def _no_progress(
     records: bool | np.bool_,
 ) -> Progress:
     """``lanes`` and ``links`` name a lane for each step that will stand in its queue."""
-    tasks, devices = len(order), len(model.lane)
+    tasks, devices, flows = len(order), len(model.lane), most_copies if timing.shares_bandwidth(model) else 0
     return Progress(
-        agenda.empty_agenda(tasks + len(model.slowdowns)),
+        agenda.empty_agenda(tasks + len(model.slowdowns) + flows),
         times,
         duration,
         order,
@@ -282,6 +301,7 @@ def _no_progress(
         np.full(len(model.link_lane), NONE),
         _empty_queues(lanes, devices),
         _empty_queues(links, model.lanes if len(links) else 0),
+        sharing.no_traffic(len(model.link_lane) if flows else 0, flows),
         np.zeros(devices, np.bool_),
         np.full(model.lanes, model.enter),
         np.full(devices, model.enter),
@@ -366,33 +386,88 @@ def _send(model: CostModel, state: Progress, item: int, source: int, target: int
     if state.last_sent[target] == item:
         return
     state.last_sent[target] = item
-    link, planned = model.link_lane[source, target], state.link_queues
-    if len(planned.steps) == 0:
+    if len(state.link_queues.steps) == 0:
         _run_copy(model, state, item, source, target, _planned())
         return
-    while planned.head[link] < planned.tail[link] and state.is_released[planned.steps[planned.head[link]]]:
-        _run_copy(model, state, planned.steps[planned.head[link]], source, target, _planned())
-        planned.head[link] += 1
+    link, has_run = model.link_lane[source, target], True
+    # A copy that leaves a receiver's port may let that of any other sender through.
+    first, count = (link, 1) if model.port_lane[source, target] == link else (len(model.lane), len(model.link_lane))
+    while has_run:
+        has_run = False
+        for lane in range(first, first + count):
+            has_run |= _run_next_copy(model, state, lane)
+
+
+@lean
+def _run_next_copy(model: CostModel, state: Progress, link: int) -> bool:
+    """The first in the lane's queue, if it is released and first at its other end too."""
+    planned = state.link_queues
+    if planned.head[link] == planned.tail[link]:
+        return False
+    copy = planned.steps[planned.head[link]]
+    item, target = divmod(copy, len(model.link_lane))
+    source = timing.source_of(model, state.times, item)
+    port = model.port_lane[source, target]
+    if not state.is_released[item] or planned.steps[planned.head[port]] != copy:
+        return False
+    planned.head[link], planned.head[port] = planned.head[link] + 1, planned.head[port] + 1
+    _run_copy(model, state, item, source, target, _planned())
+    return True
 
 
 @lean
 def _run_copy(model: CostModel, state: Progress, item: int, source: int, target: int, decision: Hold) -> None:
-    link, step = model.link_lane[source, target], 2 * len(state.missing) + state.counts[_COPIES]
-    free, ahead = model.enter, NONE
-    if link != NONE:
-        free, ahead = state.lane_free[link], state.last_on_lane[link]
+    link, port, copy = model.link_lane[source, target], model.port_lane[source, target], state.counts[_COPIES]
+    free, ahead, step = model.enter, NONE, 2 * len(state.missing) + copy
+    takes_turns = link != NONE and not timing.shares_bandwidth(model)
+    if takes_turns:
+        later = port if state.lane_free[port] > state.lane_free[link] else link
+        free, ahead = state.lane_free[later], state.last_on_lane[later]
     duration = timing.link_time(model, source, target, model.flow.size[item])
     inputs = timing.after_decision(timing.copy_input(model, state.times, item, target), decision, free)
     slot = timing.slot_after(inputs, 0.0, duration, free, free)
     timing.record_copy(model, state.times, item, target, slot)
-    if link != NONE:
-        state.lane_free[link], state.last_on_lane[link] = slot.finish, step
+    if takes_turns:
+        state.lane_free[link] = state.lane_free[port] = slot.finish
+        state.last_on_lane[link] = state.last_on_lane[port] = step
 
     _record_wait(model, state, step, slot.wait, ahead)
-    row = state.copies[state.counts[_COPIES]]
+    row = state.copies[copy]
     row["item"], row["source"], row["target"] = item, source, target
     row["start"], row["finish"] = slot.start, slot.finish
     state.counts[_COPIES] += 1
+    if not timing.shares_bandwidth(model) or not _awaits_flow(model, state, copy):
+        _deliver_copy(model, state, item, target)
+
+
+@outlined
+def _awaits_flow(model: CostModel, state: Progress, copy: int) -> bool:
+    """Put the end of the copy's latency on the agenda. One that needs no bandwidth keeps the finish that it has."""
+    row = state.copies[copy]
+    source, target, size = row["source"], row["target"], model.flow.size[row["item"]]
+    flow_time = timing.flow_time(model, source, target, size)
+    if flow_time == 0 or row["finish"] == np.inf:
+        return False
+    latency = timing.link_time(model, source, target, size) - flow_time
+    agenda.push(state.events, row["start"] + latency, len(state.missing) + len(model.lane) + copy)
+    state.times.copy_finish[row["item"], target] = NONE
+    return True
+
+
+@lean
+def _end_flow(model: CostModel, state: Progress, knowledge: Knowledge | None) -> None:
+    now, copy = sharing.end_flow(model, state.traffic)
+    row = state.copies[copy]
+    item, target = row["item"], row["target"]
+    # Not even rounding makes it quicker than it would be alone.
+    row["finish"] = state.times.copy_finish[item, target] = max(now, row["finish"])
+    if knowledge is not None:
+        knowledge.arrival[0, item, target] = row["finish"]
+    _deliver_copy(model, state, item, target)
+
+
+@lean
+def _deliver_copy(model: CostModel, state: Progress, item: int, target: int) -> None:
     for consumer in group(model.flow.consumers, item):
         device = state.times.device[consumer]
         if device != NONE and model.memory[device] == target:
@@ -414,13 +489,20 @@ def _planned() -> Hold:
 
 
 @lean
-def _last_decision(state: Progress, knowledge: Knowledge | None) -> Hold:
+def _decision_on(state: Progress, knowledge: Knowledge | None, task: int) -> Hold:
     if knowledge is None:
         return _planned()
-    if state.counts[_COMPLETED] == 0:
-        return Hold(knowledge.now[0], DECISION, NONE, 0.0)
-    last = state.completed[state.counts[_COMPLETED] - 1]
-    return Hold(knowledge.now[0], DECISION, last, knowledge.now[0] - state.times.finish[last])
+    return _decision_at(state, knowledge, knowledge.tasks[0, task]["taken"])
+
+
+@lean
+def _decision_at(state: Progress, knowledge: Knowledge, time: float) -> Hold:
+    """It is put down to the last task that had ended by then."""
+    for place in range(state.counts[_COMPLETED] - 1, -1, -1):
+        last = state.completed[place]
+        if knowledge.tasks[0, last]["ended"] <= time:
+            return Hold(time, DECISION, last, time - state.times.finish[last])
+    return Hold(time, DECISION, NONE, 0.0)
 
 
 @lean
@@ -432,15 +514,27 @@ def _obey(model: CostModel, state: Progress, knowledge: Knowledge, truth: Truth,
         task, device, item, target = order["task"], order["device"], order["item"], order["target"]
         if order["kind"] == FETCH:
             _run_copy(model, state, item, order["source"], target, decision)
-            knowledge.arrival[0, item, target] = state.times.copy_finish[item, target]
+            if state.times.copy_finish[item, target] != NONE:
+                knowledge.arrival[0, item, target] = state.times.copy_finish[item, target]
         elif order["kind"] == START:
             state.times.device[task], state.duration[task] = device, permuting + truth.cost[task, device]
             state.queues.head[device] = state.queues.tail[device] = device
             _enqueue(state.queues, device, task)
-            state.missing[task], permuting = 0, 0.0
+            state.missing[task], permuting = _inputs_in_flow(model, state, task, model.memory[device]), 0.0
         else:
             permuting += truth.permute[item, device, order["layout"]]
     knowledge.counts[ORDERS] = 0
+
+
+@lean
+def _inputs_in_flow(model: CostModel, state: Progress, task: int, memory: int) -> int:
+    """How many of those that have been sent have no time of arrival yet."""
+    count = 0
+    if timing.shares_bandwidth(model):
+        for item in group(model.flow.reads, task):
+            if timing.source_of(model, state.times, item) != memory and state.times.copy_finish[item, memory] == NONE:
+                count += 1
+    return count
 
 
 @lean

@@ -45,6 +45,8 @@ def simulated(
 
 def executed(problem: Problem, placement: Placement) -> tuple[Problem, Placement]:
     """What the problem's executor will do for a placement: its own order, and the Permutes as further tasks."""
+    if placement.link_order is not None and not problem.machine.links.exclusive:  # No copy waits for its turn.
+        placement = replace(placement, link_order=None)
     return with_permutes(problem, in_executor_order(problem, placement))
 
 

@@ -7,7 +7,8 @@ follow each other as fast as the busiest resource allows, whatever the order of 
     link       [1] [2] [3]                  The period is b's time.
     npu           [ b1 ][ b2 ][ b3 ]
 
-The resources are the lanes, the threads that launch a GPU's work, and each direction of each link.
+The resources are the lanes, the threads that launch a GPU's work, each direction of each link, and any ports.
+Where copies share bandwidth, their latency takes up none of these.
 """
 
 import numpy as np
@@ -23,7 +24,7 @@ def period_of(problem: Problem, placement: Placement, simulation: Simulation) ->
 
 
 def resource_loads(problem: Problem, placement: Placement, simulation: Simulation) -> Floats:
-    """The time that each frame takes of each lane, then of each lane's thread, and then of each link."""
+    """The time that each frame takes of each lane, then of each lane's thread, of each link, and of each port."""
     machine, device, copies = problem.machine, placement.device, simulation.copies
     lane, lanes, memories = machine.lane[device], len(machine.devices), len(machine.links.memories)
     durations = placement.durations(problem)
@@ -41,6 +42,9 @@ def resource_loads(problem: Problem, placement: Placement, simulation: Simulatio
     busy = np.bincount(lane, durations, lanes) + np.bincount(
         copy_lane[is_on_a_device], copy_times[is_on_a_device], lanes
     )
-    return np.concatenate(
-        [busy, np.bincount(lane, launches, lanes), np.bincount(source * memories + target, copy_times)]
-    )
+    loads = [busy, np.bincount(lane, launches, lanes)]
+    if not machine.has_ports:
+        return np.concatenate([*loads, np.bincount(source * memories + target, copy_times)])
+    link, sending, receiving = machine.copy_loads(source, target, problem.graph.items.size[copies["item"]])
+    ports = np.bincount(source, sending, memories), np.bincount(target, receiving, memories)
+    return np.concatenate([*loads, np.bincount(source * memories + target, link, memories**2), *ports])

@@ -18,6 +18,9 @@ the next one. The delay counts into that task's time.
 A device may do its own copying. Its copies then occupy its own lane, and all lead to or from the host's memory. So a
 result that goes on to a third memory is copied to the host once, and from there to each memory that needs it.
 
+Where memories have ports, a copy occupies two lanes: the sender's port and the receiver's. Where copies share bandwidth
+instead, one starts as soon as it is released, and ``sharing`` says when it ends.
+
 Under an online policy a step also waits for the decision to run it. And a device may slow down or drop out while it
 runs, which no scheduler knows beforehand.
 
@@ -50,6 +53,7 @@ class CostModel(NamedTuple):
     memory: Indices
     lane: Indices
     link_lane: Indices
+    port_lane: Indices
     is_relayed: Flags
     """It is empty if no device does its own copying."""
     lanes: int
@@ -57,6 +61,8 @@ class CostModel(NamedTuple):
     latency: Floats
     bandwidth: Floats
     """Unlike those of ``Links``, these need no special cases: one formula gives zero within a memory."""
+    port_bandwidth: Floats
+    """It is empty unless copies share bandwidth."""
     enter: float
     leave: float
     handoff: float
@@ -104,11 +110,13 @@ def _cost_model(problem: Problem) -> CostModel:
         memory=machine.memory,
         lane=machine.lane,
         link_lane=machine.link_lane,
+        port_lane=machine.port_lane,
         is_relayed=machine.is_relayed if machine.own_copying else np.zeros((0, 0), np.bool_),
-        lanes=max(len(machine.devices), int(machine.link_lane.max()) + 1),
+        lanes=max(len(machine.devices), int(machine.port_lane.max()) + 1),
         link_sizes=links.sizes,
         latency=latency,
         bandwidth=bandwidth,
+        port_bandwidth=links.port_bandwidth if machine.shares_bandwidth else np.zeros((0, 0)),
         enter=float(overheads.enter),
         leave=float(overheads.leave),
         handoff=float(overheads.handoff),
@@ -137,7 +145,8 @@ class Times(NamedTuple):
     """When the lane's thread was done with the task: the end of its launch, or else its finish."""
     copy_start: Floats
     copy_finish: Floats
-    """By item and target memory. They are empty where copies leave at once, since their times then follow."""
+    """By item and target memory. They are empty where copies leave at once, since their times then follow.
+    A finish is ``NONE`` while it is not known."""
     turns: np.ndarray[tuple[int, ...], np.dtype[np.void]]
     """By task: when its subgraph was handed over, and the task before it on its lane. A row for each lane follows,
     whose ``previous`` is the lane's last task. It is empty where no device has a subgraph delay."""
@@ -321,6 +330,18 @@ def link_time(model: CostModel, source: int, target: int, size: float) -> float:
     source, target, piece = unsigned(source), unsigned(target), link_piece(model, size)
     beyond = size - model.link_sizes[piece]
     return float(model.latency[source, target, piece] + beyond / model.bandwidth[source, target, piece])
+
+
+@lean
+def shares_bandwidth(model: CostModel) -> bool:
+    return len(model.port_bandwidth) > 0
+
+
+@lean
+def flow_time(model: CostModel, source: int, target: int, size: float) -> float:
+    """The part of ``link_time`` in which a copy uses the link's bandwidth. The rest is latency, and passes first."""
+    time = link_time(model, source, target, size)
+    return min(size / float(model.bandwidth[source, target, -1]), time) if time < np.inf else time
 
 
 @lean
