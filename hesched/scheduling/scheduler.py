@@ -19,7 +19,7 @@ from hesched.scheduling.labels import Label, option_text
 from hesched.scheduling.listing.board import Board
 from hesched.scheduling.listing.fitting import fitted
 from hesched.scheduling.model import Placement, Plan, Problem
-from hesched.scheduling.plans import checked_plan, replayed
+from hesched.scheduling.plans import checked_plan
 from hesched.support.errors import InputError, located, require, require_type, unknown, users_code, warn
 
 
@@ -50,7 +50,8 @@ class Scheduler(ABC):
     def _play(self, problem: Problem, actual: Problem) -> Plan:
         placement = fitted(problem, self.place(problem))
         if actual.contention != problem.contention:  # The plan's list of copies orders those that only now meet.
-            return replayed(actual, checked_plan(problem, placement, self.label))
+            listed = Placement.of(problem, checked_plan(problem, placement, self.label))
+            placement = replace(placement, link_order=listed.link_order)
         if actual is not problem:  # What it proved holds for the estimates alone.
             placement = replace(placement, proven_bound=None)
         return checked_plan(actual, placement, self.label)

@@ -293,6 +293,7 @@ def test_a_static_plan_may_meet_another_contention_than_it_was_made_for(mode):
     met = hs.simulate(believed, "heft", actual=actual)
     hs.check(actual, met)
     assert met == hs.simulate(actual, plan)
+    assert met.link_order == ("planned" if mode in ("link", "port") else "released")
 
 
 @each_mode

@@ -81,7 +81,7 @@ def check_claim(problem: Problem, placement: Placement, claim: Claim) -> None:
     _check_overlaps(problem, placement.device, on_lanes, slack)
     end = max(_check_arrivals(problem, placement.device, claim, slack), claim.finish.max(initial=overheads.enter))
     if contention == "fair":
-        check_sharing(problem, claim.copies, _ROUNDING * end)
+        check_sharing(problem, claim.copies, _ROUNDING * claim.copies["finish"].max(initial=end))
     if not abs(claim.makespan - overheads.leave - end) <= slack + _ROUNDING * end:
         raise PlanError(f"the makespan is given as {claim.makespan:g}, but the plan ends at {end + overheads.leave:g}")
     if problem.constraints.capacity and problem.pools.counts_items:

@@ -80,7 +80,7 @@ class Progress(NamedTuple):
     """By memory: the last item that was asked for there."""
     queues: _Queues
     link_queues: _Queues
-    """A copy stands there as ``item * memories + target``."""
+    """A copy stands there as ``item * _TARGETS + target``."""
     traffic: Traffic
     is_busy: Flags
     lane_free: Floats
@@ -94,6 +94,8 @@ class Progress(NamedTuple):
 
 _READY, _ANNOUNCED, _COMPLETED, _COPIES = range(4)
 """The places in ``counts``."""
+_TARGETS = 2**24
+"""More than there can be memories. A power of two is quick to divide by."""
 
 
 class Truth(NamedTuple):
@@ -128,6 +130,7 @@ def run_events(
 ) -> Simulation:
     """With ``first_ready``, ``order`` only ranks tasks that become ready together. ``link_order`` may be empty."""
     rules, tasks = by_reference(model), len(device)
+    # With ports, a copy stands in the queues of both its ends.
     ends = 2 if model.port_lane[HOST, HOST] != model.link_lane[HOST, HOST] else 1
     lanes, links = np.empty(tasks, np.int64), np.empty(ends * len(link_order), np.int64)
     times = timing.no_times(rules, device)
@@ -148,8 +151,7 @@ def run_events(
             _enqueue(state.queues, lanes[place], order[place])
     for row in range(len(link_order)):
         for end in range(ends):
-            copy = link_order[row, 0] * len(model.link_lane) + link_order[row, 1]
-            _enqueue(state.link_queues, links[ends * row + end], copy)
+            _enqueue(state.link_queues, links[ends * row + end], link_order[row, 0] * _TARGETS + link_order[row, 1])
     for task in range(tasks):
         state.missing[task] = len(group(model.flow.reads, task)) + 1
         _deliver(state, task)
@@ -316,7 +318,8 @@ def _no_progress(
 @inlined
 def _empty_queues(lanes: Indices, count: int) -> _Queues:
     """Each of ``count`` lanes gets room for as many steps as ``lanes`` names it."""
-    head, tail = np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int64)
+    ends = np.zeros((2, count + 1), np.int64)
+    head, tail = ends[0], ends[1]
     for lane in lanes:
         head[lane + 1] += 1
     for lane in range(count):
@@ -405,10 +408,12 @@ def _run_next_copy(model: CostModel, state: Progress, link: int) -> bool:
     if planned.head[link] == planned.tail[link]:
         return False
     copy = planned.steps[planned.head[link]]
-    item, target = divmod(copy, len(model.link_lane))
+    item, target = divmod(copy, _TARGETS)
+    if not state.is_released[item]:
+        return False
     source = timing.source_of(model, state.times, item)
     port = model.port_lane[source, target]
-    if not state.is_released[item] or planned.steps[planned.head[port]] != copy:
+    if planned.steps[planned.head[port]] != copy:
         return False
     planned.head[link], planned.head[port] = planned.head[link] + 1, planned.head[port] + 1
     _run_copy(model, state, item, source, target, _planned())

@@ -154,12 +154,13 @@ class Times(NamedTuple):
 
 @inlined
 def no_times(model: CostModel, device: Indices, keeps_copies: bool = False) -> Times:
-    copies = (len(model.flow.size) if model.has_queues or keeps_copies else 0, len(model.link_lane))
-    tasks = len(device)
+    tasks, items = len(device), len(model.flow.size) if model.has_queues or keeps_copies else 0
+    # In a small simulation, most of the time goes on allocating.
+    by_task, by_copy = np.zeros((3, tasks)), np.empty((2, items, len(model.link_lane)))
     turns = np.empty(tasks + len(model.lane) if len(model.subgraph_delay) else 0, _TURN)
     for turn in turns:
         turn["handed"], turn["previous"] = -np.inf, NONE
-    return Times(device, np.zeros(tasks), np.zeros(tasks), np.zeros(tasks), np.empty(copies), np.empty(copies), turns)
+    return Times(device, by_task[0], by_task[1], by_task[2], by_copy[0], by_copy[1], turns)
 
 
 # When a step can start
