@@ -49,6 +49,9 @@ class Scheduler(ABC):
 
     def _play(self, problem: Problem, actual: Problem) -> Plan:
         placement = fitted(problem, self.place(problem))
+        if actual.contention != problem.contention:  # The plan's list of copies orders those that only now meet.
+            listed = Placement.of(problem, checked_plan(problem, placement, self.label))
+            placement = replace(placement, link_order=listed.link_order)
         if actual is not problem:  # What it proved holds for the estimates alone.
             placement = replace(placement, proven_bound=None)
         return checked_plan(actual, placement, self.label)
