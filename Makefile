@@ -19,7 +19,7 @@ test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv
 	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
-		--extra exact --extra onnxruntime --extra cluster --extra cuda-checks --output-file $(LOWEST)/versions.txt pyproject.toml
+		--extra exact --extra onnxruntime --extra cluster --extra gym --extra cuda-checks --output-file $(LOWEST)/versions.txt pyproject.toml
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt \
 		--editable '.[dev,cuda-checks]'
 	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/numba $(LOWEST)/bin/pytest -q --numprocesses 2

@@ -33,7 +33,7 @@ def simulation_of(
     would_run: bool = False,
 ) -> Simulated | None:
     """``None`` without any of these flags. A network is profiled first, unless the command ``would_run`` it here."""
-    from hesched.pipeline.loop import problem_of
+    from hesched.pipeline.loop import problem_of, with_callbacks
     from hesched.profiling.noise import SAMPLES, Noise, perturb
 
     if not (given := ", ".join(flags.given(*SIMULATING.split()))):
@@ -57,7 +57,8 @@ def simulation_of(
                 f"{given} can only be simulated, but this would run the plans. "
                 "Use --platform recorded, or compare the problem file that 'hesched schedule' writes",
             )
-            workload, _ = problem_of(workload, setup, times, schedulers)
+            aimed = choices.aim().applied(problem_of(workload, setup, times, schedulers)[0], schedulers)
+            workload = with_callbacks(workload, aimed, setup, times, schedulers)
         believed = choices.aim().applied(workload, schedulers)
         if flags.contention is not None:
             believed = believed.with_contention(flags.contention)

@@ -260,12 +260,15 @@ class Plan(Timeline):
     """Where an online policy made the decisions: when it has inputs copied."""
     callback: float = 0.0
     """The time that a policy written in Python takes to decide, after each task."""
-    policy: InitVar[Any] = None
-    """The ``Online`` whose outcome this is. With it, a real run decides for itself. No file has it."""
+    if TYPE_CHECKING:  # mypy knows of no attribute for an InitVar.
+        policy: Any = None
+    else:
+        policy: InitVar[Any] = None
+        """The ``Online`` whose outcome this is. With it, a real run decides for itself. No file has it."""
     timed: InitVar[Any] = None
     """The decisions that the times were worked out for. ``dataclasses.replace`` hands them on, but no file has them."""
 
-    def __post_init__(self, policy: Any, timed: Any) -> None:
+    def __post_init__(self, policy: Any, timed: Any) -> None:  # type: ignore[override]
         own = self._decisions
         object.__setattr__(self, "timed", timed or own)
         if timed and timed != own and timed.checksum() != own.checksum():
