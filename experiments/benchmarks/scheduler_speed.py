@@ -2,6 +2,7 @@
 
 Each side is timed from a problem in its own form to a finished schedule. Ours includes simulating the plan,
 checking it and bounding it; its list of slots is made when it is first read, and that time is shown too.
+policy_speed.py times the online policies.
 """
 
 import resource
@@ -16,6 +17,7 @@ from saga_peer import as_saga, saga, within
 
 import hesched as hs
 from hesched.scheduling.model import Costs
+from hesched.scheduling.online.policy import Policy
 from hesched.scheduling.scheduler import known_schedulers
 
 DEVICES = 16
@@ -80,7 +82,8 @@ def every_heuristic(names: list[str]) -> float:
 
 def main() -> None:
     print_machine()
-    names = sorted(known_schedulers().keys() - {"search", "exact"})
+    static = {name for name, kind in known_schedulers().items() if not issubclass(kind, Policy)}
+    names = sorted(static - {"search", "exact"})
     for name in names:
         hs.schedule(related(20), name)  # Compiles, or loads from the cache.
     growth, memory = scaling()

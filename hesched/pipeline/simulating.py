@@ -30,6 +30,8 @@ def simulate(
     The times are those of ``actual``, by default ``problem`` itself, after ``perturb`` has applied the other arguments.
     """
     require_type("problem", problem, Problem)
+    if isinstance(plan, str) and plan.endswith(".json") and "=" not in plan:
+        require_type("plan", plan, Plan)
     if not is_scheduler(plan):
         require_type("plan", plan, Plan, str, Scheduler)
     if actual is None:
@@ -40,7 +42,7 @@ def simulate(
     if noise is not None or slowdowns or dropouts:
         actual = perturb(actual, noise, seed, slowdowns=slowdowns, dropouts=dropouts)
     if isinstance(plan, Plan):
-        return replayed(actual, plan, executor)
+        return replayed(actual, plan, executor, None if actual is problem else problem.as_expected)
     return played(make_scheduler(plan), problem, actual, executor)
 
 

@@ -107,15 +107,14 @@ def _sampled(problem: Problem, db: ExecTime, random: np.random.Generator) -> Flo
 
 def _changes(problem: Problem, slowdowns: Slowdowns, dropouts: Dropouts) -> list[Slowdown]:
     require_type("dropouts", dropouts, Mapping)
-    index, changes = Index("device", problem.devices), []
+    index = Index("device", problem.devices)
     with located("slowdowns and dropouts"):
         try:
-            for device, time, factor in [*slowdowns, *((device, time, np.inf) for device, time in dropouts.items())]:
-                changes.append(Slowdown(index(device), float(time), float(factor)))
+            given = [*slowdowns, *((device, time, np.inf) for device, time in dropouts.items())]
+            numbers = [(device, float(time), float(factor)) for device, time, factor in given]
+            return [Slowdown(index(device), time, factor) for device, time, factor in numbers]
         except InputError:
             raise
         except (TypeError, ValueError):
-            raise InputError(
-                "give [(device, time, factor), ...] for the first, and {device: time} for the second"
-            ) from None
-    return changes
+            forms = "give [(device, time, factor), ...] for the first, and {device: time} for the second"
+            raise InputError(forms) from None

@@ -23,10 +23,15 @@ _OPTIMALITY_GAP = 1e-6
 """A solver rounds its times, so its bound can fall this far short of a plan that is optimal."""
 
 
-def replayed(problem: Problem, plan: Plan, executor: str | None = None) -> Plan:
-    """The plan's decisions with the times that they have on ``problem``, under its own executor or another."""
+def replayed(problem: Problem, plan: Plan, executor: str | None = None, believed: Problem | None = None) -> Plan:
+    """The plan's decisions with the times that they have on ``problem``, under its own executor or another.
+
+    A plan's copies are known by their sizes. So their order is read from ``believed``, if it was made for that.
+    """
     problem = problem.aiming_as(plan)
     lowered, placement = decisions_of(problem, plan, executor)
+    if believed is not None and plan.link_order == "planned" and placement.link_order is None:
+        placement = decisions_of(believed, plan, executor)[1] if problem.machine.links.exclusive else placement
     check_devices(lowered, placement.device)
     return _plan(
         problem.under(lowered.machine.executor.name), lowered, placement, simulated(lowered, placement), plan.scheduler

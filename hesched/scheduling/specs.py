@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from hesched.files.reading import parse
 from hesched.files.running import run_file
 from hesched.scheduling.model import Plan, Problem
+from hesched.scheduling.online.policy import Policy
 from hesched.scheduling.scheduler import (
     Scheduler,
     is_built_in,
@@ -113,6 +114,9 @@ def _in_file(path: str, name: str) -> type[Scheduler]:
 
 def _kind_of(made: Scheduler, name: str) -> type[Scheduler]:
     """A scheduler that a file has already made, as ``mine = ListScheduler(...)`` does, under its variable's name."""
+    if isinstance(made, Policy):
+        members = {"rules": made.rules, "levels": staticmethod(made.levels), "caller": staticmethod(made.caller)}
+        return type(name, (Policy,), {"name": name} | members)
     return type(name, (Scheduler,), {"name": name, "place": staticmethod(made.place)})
 
 

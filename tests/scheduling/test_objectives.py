@@ -50,7 +50,7 @@ def test_every_scheduler_respects_releases_and_is_scored(name):
         starts = {slot.name: slot.start for slot in plan.tasks}
         assert all(starts[task["name"]] >= task.get("release", 0) for task in document["tasks"])
         order = [(problem.tasks.index(each.name), problem.devices.index(each.device)) for each in plan.in_start_order()]
-        for figure, value in figures_by_hand(document, order).items():
+        for figure, value in figures_by_hand(document, order, plan.fetch).items():
             assert getattr(plan, figure) == pytest.approx(value)
         assert plan.lower_bound <= plan.value == plan.tardiness
 

@@ -11,6 +11,7 @@ import pytest
 import hesched as hs
 from hesched.scheduling.analysis.scores import standing_of
 from hesched.scheduling.model import Item, Items, Links
+from hesched.scheduling.online.policy import Policy
 from hesched.scheduling.scheduler import is_built_in, known_schedulers
 from hesched.scheduling.schedulers import search
 from hesched.scheduling.simulation.simulator import makespan_of
@@ -45,7 +46,8 @@ def test_the_way_home_is_counted(name):
 def test_search_starts_from_every_heuristic():
     # duplex and list give plans that others among the starts give too. The rest are not after a short plan.
     others = {"search", "exact", "duplex", "list", "manual", "he-onert", "edf", "least-slack", "pipeline"}
-    built_in = {name for name, kind in known_schedulers().items() if is_built_in(kind)}
+    # An online policy gives up foresight on purpose. And one more start would change plans that have been published.
+    built_in = {name for name, kind in known_schedulers().items() if is_built_in(kind) and not issubclass(kind, Policy)}
     assert {*search.QUICK_STARTS, *search.SLOWER_STARTS} == built_in - others
 
 

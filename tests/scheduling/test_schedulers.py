@@ -64,9 +64,11 @@ def test_latency_is_paid_between_devices_only(name):
 
 
 COST_BLIND = {"manual", "olb", "priority", "random", "roundrobin"}
+FIRST_COME = {"eager", "heteroprio", "lws", "prio", "ws"}
+"""Under these policies a device chooses a task, so the first idle device takes the only one."""
 
 
-@pytest.mark.parametrize("name", sorted(known_schedulers().keys() - COST_BLIND))
+@pytest.mark.parametrize("name", sorted(known_schedulers().keys() - COST_BLIND - FIRST_COME))
 def test_one_task_takes_the_faster_device(name):
     assert hs.schedule(hs.Problem.from_arrays([[400, 100]]), name).tasks[0].device == "d1"
 

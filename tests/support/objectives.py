@@ -32,18 +32,24 @@ def small_document(seed, tasks=5, devices=2, is_whole=True, is_constrained=False
     return document
 
 
-def figures_by_hand(document, order):
-    """``order`` has (task, device) pairs. It is ``None`` if they break a dependency, a capacity or a colocation."""
+def figures_by_hand(document, order, fetch=None):
+    """``order`` has (task, device) pairs. It is ``None`` if they break a dependency, a capacity or a colocation.
+
+    Data leaves when it is made or, with a policy's ``fetch``, only once its reader is ready or has been taken.
+    """
     tasks, ends, free, busy, held, homes = document["tasks"], {}, Counter(), Counter(), Counter(), {}
     links = Counter()
     for number, device in order:
         task = tasks[number]
         start = max(free[device], task.get("release", 0))
-        for edge in (edge for edge in document["edges"] if edge["target"] == task["name"]):
-            if edge["source"] not in ends:
-                return None
+        inputs = [edge for edge in document["edges"] if edge["target"] == task["name"]]
+        if any(edge["source"] not in ends for edge in inputs):
+            return None
+        ready = max([task.get("release", 0), *(ends[edge["source"]][1] for edge in inputs)])
+        asked = {"ready": ready, "taken": max(ready, free[device])}.get(fetch, 0)
+        for edge in inputs:
             source, finish = ends[edge["source"]]
-            start = max(start, finish + edge["size"] * (source != device))
+            start = max(start, max(finish, asked) + edge["size"] * (source != device))
             links[source, device] += edge["size"] * (source != device)
         free[device] = start + task["cost"][device]
         ends[task["name"]] = device, free[device]

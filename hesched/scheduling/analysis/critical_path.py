@@ -21,11 +21,12 @@ from typing import Literal
 
 import numpy as np
 
+from hesched.scheduling.analysis.reenacting import reenacted
 from hesched.scheduling.model import NONE, Plan, Problem, TaskSlot, Timeline, Trace, TransferSlot, require_made_for
-from hesched.scheduling.model.placement import listed_copies, transfer_slots
+from hesched.scheduling.model.placement import Placement, listed_copies, transfer_slots
 from hesched.scheduling.simulation import timing
 from hesched.scheduling.simulation.checker import check
-from hesched.scheduling.simulation.simulator import decisions_of, require_completion, simulated
+from hesched.scheduling.simulation.simulator import decisions_of, require_completion
 from hesched.scheduling.simulation.timing import DECISION, INPUT, LANE, LAUNCH, REASONS, RELEASE
 from hesched.support.errors import PlanError, listing, require_type, warn
 
@@ -98,11 +99,11 @@ class History:
     """
 
     def __init__(self, given: Problem, plan: Plan) -> None:
-        problem, self.placement = decisions_of(given, plan)
-        self.problem = problem
-        if origin := problem.origin:
+        Placement.of(given, plan)  # Which task or device is amiss says more than that the origins differ.
+        if origin := given.origin:
             require_made_for(plan, lambda found: found == origin.graph_fingerprint, origin.platform_fingerprint)
-        self.simulation = simulated(self.problem, self.placement, records=True)
+        problem, self.placement, self.simulation = reenacted(given, plan, records=True)
+        self.problem = problem
         self._require_same_times(given, plan)
         self.transfers = transfer_slots(problem, self.simulation.copies)
         self.first_launch, self.first_copy = len(problem.tasks), 2 * len(problem.tasks)
@@ -132,11 +133,11 @@ class History:
 
     def _cause(self, step: int) -> tuple[int, float]:
         """The step that the record points to, and the handoff between the two."""
-        _, reason, item, handoff, _, ahead = self.simulation.waits[step].tolist()
+        start, reason, item, handoff, _, ahead = self.simulation.waits[step].tolist()
         if reason == LAUNCH:
             return self.first_launch + step, handoff
         if reason == DECISION:
-            return item, handoff
+            return item, start - self.problem.machine.overheads.enter if item == NONE else handoff
         if reason != INPUT:
             return ahead if reason == LANE else NONE, handoff
         copy, producer = self._copy_for(step, item), int(self.problem.graph.items.producer[item])

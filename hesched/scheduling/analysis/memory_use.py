@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hesched.scheduling.analysis.reenacting import reenacted
 from hesched.scheduling.model import Plan, Problem
 from hesched.scheduling.simulation.memory import live_changes
-from hesched.scheduling.simulation.simulator import decisions_of, require_completion, simulated
+from hesched.scheduling.simulation.simulator import require_completion
 from hesched.scheduling.simulation.timing import cost_model
 
 
@@ -27,9 +28,9 @@ class MemoryUse:
 
 def memory_use(problem: Problem, plan: Plan) -> list[MemoryUse]:
     """For each memory that holds something or has a capacity."""
-    problem, placement = decisions_of(problem, plan)
-    simulation, pools = simulated(problem, placement), problem.pools
+    problem, placement, simulation = reenacted(problem, plan)
     require_completion(problem, placement, simulation)
+    pools = problem.pools
     held, uses = pools.held(placement.device), []
     changes = live_changes(cost_model(problem), pools, simulation.times) if pools.counts_items else None
     for pool, capacity in enumerate(pools.capacity.tolist()):

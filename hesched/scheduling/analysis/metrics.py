@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from hesched.scheduling.analysis.bounds import critical_path_bound
+from hesched.scheduling.analysis.reenacting import reenacted
 from hesched.scheduling.analysis.scores import tardiness_and_energy
 from hesched.scheduling.model import Index, Placement, Plan, Problem, TransferSlot, transfer_slots
 from hesched.scheduling.simulation.checker import check
-from hesched.scheduling.simulation.simulator import decisions_of, simulated
 from hesched.scheduling.simulation.steady_state import period_of
 from hesched.support.errors import PlanError, located
 
@@ -50,15 +50,14 @@ def metrics(problem: Problem, plan: Plan) -> Metrics:
     makespan, work = plan.makespan, plan.work
     with located("the plan's times are not this problem's (hs.simulate works those out)"):
         check(problem, plan)
-        _require_own_transfers(problem, plan)
+        lowered, placement, simulation = reenacted(problem.aiming_as(plan), plan)
+        _require_own_transfers(plan, transfer_slots(lowered, simulation.copies))
     lengths = [slot.finish - slot.start for slot in work]  # Beside other cores, more than the costs.
     device = np.array(list(map(Index("device", problem.devices), (slot.device for slot in work))), np.int64)
     busy = np.bincount(device, lengths, len(problem.devices)) / (makespan or 1)
-    lowered, placement = decisions_of(problem.aiming_as(plan), plan)
     start, finish = np.zeros((2, len(work)))
     for slot in work:
         start[lowered.graph.index(slot.name)], finish[lowered.graph.index(slot.name)] = slot.start, slot.finish
-    simulation = simulated(lowered, placement)
     # A plan may wait for longer than it must, and is then later than the simulator says.
     as_written = simulation._replace(start=start, finish=finish, makespan=makespan)
     return Metrics(
@@ -71,12 +70,10 @@ def metrics(problem: Problem, plan: Plan) -> Metrics:
     )
 
 
-def _require_own_transfers(problem: Problem, plan: Plan) -> None:
+def _require_own_transfers(plan: Plan, own: Sequence[TransferSlot]) -> None:
     """A plan for larger data or slower links passes the checker, as one that waits for no reason."""
     if not plan.transfers:
         return
-    problem, placement = decisions_of(problem, plan)
-    own = transfer_slots(problem, simulated(problem, placement).copies)
     size, time = _totals(plan.transfers)
     own_size, own_time = _totals(own)
     if not math.isclose(size, own_size) or not math.isclose(time, own_time, abs_tol=_ROUNDING * plan.makespan):

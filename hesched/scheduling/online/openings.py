@@ -10,7 +10,7 @@ import numpy as np
 from hesched.scheduling.listing.choices import CHOICES, place_by_rank
 from hesched.scheduling.listing.fitting import any_fit, fitted
 from hesched.scheduling.listing.ranks import upward
-from hesched.scheduling.model import HOST, NONE, Flags, Indices, Problem
+from hesched.scheduling.model import HOST, NONE, Flags, Problem
 from hesched.scheduling.model.pools import NoRoomError
 from hesched.scheduling.ties import are_at_most
 
@@ -20,24 +20,32 @@ def open_devices(problem: Problem) -> Flags | None:
     is_open = np.isfinite(problem.cost)
     if not problem.is_constrained and problem.machine.links.is_complete:
         return is_open
-    is_home = _homes(problem)[:, None] == np.arange(len(problem.devices))
+    is_home = _homes(problem)
     is_open &= is_home | (np.bincount(problem.bundle, minlength=len(is_open))[problem.bundle] == 1)[:, None]
     if problem.is_constrained:
         for pool in np.flatnonzero(np.isfinite(problem.pools.capacity)).tolist():
             if not _close_when_full(problem, pool, is_home, is_open):
                 return None
-    return is_open if problem.machine.links.is_complete else _linked(problem, is_home, is_open)
+    if problem.machine.links.is_complete:
+        return is_open
+    return _linked(problem, is_home, is_open) if is_open[is_home].all() else None
 
 
-def _homes(problem: Problem) -> Indices:
+def linked_devices(problem: Problem) -> Flags:
+    """Those that missing links alone leave open."""
+    can_run = np.isfinite(problem.cost)
+    return can_run if problem.machine.links.is_complete else _linked(problem, _homes(problem), can_run)
+
+
+def _homes(problem: Problem) -> Flags:
+    """By task and device: where HEFT has it, or else any placement that fits."""
     try:
-        return fitted(
-            problem, place_by_rank(problem, upward(problem), CHOICES["earliest-finish"](problem), True)
-        ).device
+        placement = fitted(problem, place_by_rank(problem, upward(problem), CHOICES["earliest-finish"](problem), True))
     except NoRoomError:
-        if (placement := any_fit(problem)) is None:
+        if (packed := any_fit(problem)) is None:
             raise
-        return placement.device
+        placement = packed
+    return np.asarray(placement.device[:, None] == np.arange(len(problem.devices)))
 
 
 def _close_when_full(problem: Problem, pool: int, is_home: Flags, is_open: Flags) -> bool:
@@ -69,7 +77,7 @@ def _linked(problem: Problem, is_home: Flags, candidates: Flags) -> Flags:
     """A device is opened if links join it to every device that is open to a neighbouring task by then."""
     graph, memory, memories = problem.graph, problem.machine.memory, np.arange(len(problem.machine.links.memories))
     has_link = np.isfinite(problem.machine.links.time(memories[:, None], memories, 0.0))
-    is_open = np.where((is_home & candidates).any(axis=1, keepdims=True), is_home, candidates)
+    is_open = is_home.copy()
     for task in problem.order.tolist():
         sources = memory[is_open[graph.predecessors(task)].any(axis=0)].tolist()
         targets = memory[is_open[graph.successors(task)].any(axis=0)].tolist()

@@ -1,6 +1,6 @@
 """What a policy is, the plan that comes about under one, and how a user's function becomes one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from hesched.scheduling.budget import check_time
 from hesched.scheduling.model import PARALLEL, Floats, Indices, Placement, Plan, Problem, ranks_of
 from hesched.scheduling.model.backends import usual_backends
 from hesched.scheduling.model.plan import FETCHES, Fetch
-from hesched.scheduling.online.openings import open_devices
+from hesched.scheduling.online.openings import linked_devices, open_devices
 from hesched.scheduling.online.state import RunState
 from hesched.scheduling.plans import plan_of
 from hesched.scheduling.scheduler import Scheduler, UsersFunction, decorator
@@ -17,6 +17,7 @@ from hesched.scheduling.simulation.events import Simulation
 from hesched.scheduling.simulation.knowledge import (
     READY,
     TO_CALLER,
+    WAITING,
     WHEN_MADE,
     WHEN_READY,
     WHEN_TAKEN,
@@ -24,10 +25,11 @@ from hesched.scheduling.simulation.knowledge import (
     Rules,
 )
 from hesched.scheduling.simulation.online import OnlineSimulation
-from hesched.scheduling.simulation.simulator import executed, simulated
+from hesched.scheduling.simulation.simulator import executed, require_links, simulated, unfinished
 from hesched.support.errors import PlanError, listing, users_code, warn
 
 IN_PYTHON = Rules(TO_CALLER, fetch=WHEN_MADE, is_called=True, sees_data=True)
+_Pairs = Sequence[tuple[int, int]]
 
 
 class Policy(Scheduler):
@@ -46,9 +48,7 @@ class Policy(Scheduler):
     def place(self, problem: Problem) -> Placement:
         """What comes about if capacities, colocation and missing links allow it, as a static plan's decisions."""
         is_open = open_devices(problem)
-        online = Online.of(
-            self, problem.under(PARALLEL.name), np.isfinite(problem.cost) if is_open is None else is_open
-        )
+        online = Online.of(self, problem.under(PARALLEL.name), linked_devices(problem) if is_open is None else is_open)
         return replace(online.outcome(online.problem)[0], fetch=None, callback=0.0)
 
     def _play(self, problem: Problem, actual: Problem) -> Plan:
@@ -88,25 +88,31 @@ class Online:
     def knowledge(self, seats: int = 1) -> Knowledge:
         return Knowledge.of(self.problem, self.policy.rules, self.cost, self.backend, self.level, seats)
 
-    def simulation(self, actual: Problem) -> tuple[Knowledge, OnlineSimulation]:
-        """One that has yet to run."""
+    def simulation(self, actual: Problem, lost: _Pairs = ()) -> tuple[Knowledge, OnlineSimulation]:
+        """One that has yet to run. Each of ``lost`` is a task, and a device that drops out before it ends there."""
         cost = _chosen(actual, self.backend)
         if (lacks := np.isinf(cost) & np.isfinite(self.cost)).any():
             task, device = np.argwhere(lacks)[0]
             raise PlanError(f"task {actual.tasks[task]!r} is expected to run on {actual.devices[device]!r}, but cannot")
+        for device, _, factor in actual.machine.slowdowns:
+            if factor == np.inf and device in actual.machine.own_copying:
+                raise PlanError(f"{actual.devices[device]!r} cannot drop out, since only it can copy what it has made")
+        for pair in lost:
+            cost[pair] = np.inf
         knowledge = Knowledge.of(
             self.problem, self.policy.rules, self.cost, self.backend, self.level, 1, actual.machine.dropouts
         )
         return knowledge, OnlineSimulation(actual, knowledge, cost, self.callback)
 
-    def outcome(self, actual: Problem) -> tuple[Placement, Simulation, Knowledge]:
-        knowledge, running = self.simulation(actual)
+    def outcome(self, actual: Problem, lost: _Pairs = ()) -> tuple[Placement, Simulation, Knowledge]:
+        knowledge, running = self.simulation(actual, lost)
         if self.policy.rules.is_called:
             call = self.policy.caller(self.problem, knowledge, 0)
             for _ in running:
                 check_time()
                 call()
         simulation, tasks = running.result(), knowledge.tasks[0]
+        require_links(actual, simulation)
         require_all_done(self.problem, knowledge, 0)
         device, order = simulation.times.device, simulation.completed
         order = order[np.argsort(simulation.start[order], kind="stable")]
@@ -115,15 +121,26 @@ class Online:
         return replace(placement, fetch=self._fetch(tasks), callback=self.callback), simulation, knowledge
 
     def plan(self, actual: Problem) -> Plan:
-        placement, simulation, knowledge = self.outcome(actual)
-        if actual.machine.dropouts:  # A task that interference made longer could be lost.
-            actual = replace(actual, machine=replace(actual.machine, interference=None))
-        if not actual.costs.has_layouts and not actual.machine.interference:
-            plan = plan_of(actual, actual, placement, simulation, self.policy.label)
-        else:  # What these add depends on all the decisions, so those are followed again.
+        if actual.costs.has_layouts or actual.machine.interference:
+            lowered, placement, simulation = self._timed_again(actual)
+        else:
+            lowered, (placement, simulation, _) = actual, self.outcome(actual)
+        return replace(plan_of(actual, lowered, placement, simulation, self.policy.label), policy=self)
+
+    def _timed_again(self, actual: Problem) -> tuple[Problem, Placement, Simulation]:
+        """What Permutes and interference add depends on all the decisions, so those are taken and then followed.
+
+        That can put a task's end after its device has dropped out. The policy then has another run, which loses it.
+        """
+        lost: list[tuple[int, int]] = []
+        while True:
+            placement, _, knowledge = self.outcome(actual, lost)
             lowered, placement = executed(_held_back(actual, placement, knowledge.tasks[0]), placement)
-            plan = plan_of(actual, lowered, placement, simulated(lowered, placement), self.policy.label)
-        return replace(plan, policy=self)
+            simulation = simulated(lowered, placement)
+            if not actual.machine.dropouts or len(simulation.completed) == len(lowered.tasks):
+                return lowered, placement, simulation
+            task = next(task for task in unfinished(placement, simulation).tolist() if task < len(actual.tasks))
+            lost.append((task, placement.device[task]))
 
     def _fetch(self, tasks: np.ndarray) -> Fetch:
         """Python code may place its tasks at any moment. The plan has the rule that is nearest to what it did."""
@@ -139,10 +156,11 @@ def _chosen(problem: Problem, backend: Indices) -> Floats:
 
 
 def _held_back(problem: Problem, placement: Placement, tasks: np.ndarray) -> Problem:
-    """With a release for each task that was placed later than its inputs and its device would have allowed."""
+    """With a release for each task that would otherwise start, or have its inputs fetched, before it was placed."""
     free, releases = np.zeros(len(problem.devices)), dict(problem.constraints.release)
     for task in placement.order.tolist():
-        if tasks["placed"][task] > max(free[placement.device[task]], tasks["ready"][task]):
+        is_in_time = placement.fetch != FETCHES[WHEN_READY] and tasks["placed"][task] <= free[placement.device[task]]
+        if tasks["placed"][task] > tasks["ready"][task] and not is_in_time:
             releases[task] = float(tasks["placed"][task])
         free[placement.device[task]] = tasks["ended"][task]
     return replace(problem, constraints=replace(problem.constraints, release=releases))
@@ -153,11 +171,11 @@ def require_all_done(problem: Problem, knowledge: Knowledge, seat: int) -> None:
     if not knowledge.seats[seat]["tasks_left"]:
         return
     tasks = knowledge.tasks[seat]
+    is_left = np.isin(tasks["stage"], (WAITING, READY))
+    if lost := np.flatnonzero(is_left & np.isinf(knowledge.cost).all(axis=1)).tolist():
+        names = listing(repr(problem.tasks[task]) for task in lost)
+        raise PlanError(f"every device that may run {names} has dropped out")
     ready = np.flatnonzero(tasks["stage"] == READY).tolist()
-    if lost := [task for task in ready if np.isinf(knowledge.cost[task]).all()]:
-        raise PlanError(
-            f"every device that can run {listing(repr(problem.tasks[task]) for task in lost)} has dropped out"
-        )
     queued = [task for task in ready if tasks["device"][task] >= 0]
     names = listing(repr(problem.tasks[task]) for task in queued or ready)
     if queued:

@@ -95,8 +95,9 @@ class RunState:
         return float(self._cost[self._task(task), self._place(device)])
 
     def free_at(self, device: int | str) -> float:
-        """When the device should be done with its task and its queue."""
-        return self._ask(_FREE_AT, 0, self._place(device))
+        """When the device should be done with its task and its queue. It is infinite once that has dropped out."""
+        device = self._place(device)
+        return np.inf if self._runners[device]["is_gone"] else self._ask(_FREE_AT, 0, device)
 
     def fetch_time(self, task: int | str, device: int | str) -> float:
         """To copy, one after another, those of the task's inputs that are neither there nor on their way."""

@@ -66,7 +66,7 @@ class _Replanner:
         times = schedule.times
         self._due = now + times.finish
         if np.isnan(self._leeway):
-            self._leeway = max(self._threshold, 1e-9) * times.finish.max(initial=0.0)
+            self._leeway = max(self._threshold, 1e-9) * float(times.finish.max(initial=0.0))
         remaining = remaining[np.argsort(-ranks_of(self._problem.order)[remaining], kind="stable")]
         for task in remaining[np.lexsort((times.finish[remaining], times.start[remaining]))].tolist():
             state.place(task, int(times.device[task]))

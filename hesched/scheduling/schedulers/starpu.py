@@ -1,7 +1,7 @@
 """The online policies of StarPU: Augonnet, Thibault, Namyst and Wacrenier, "StarPU: a unified platform for task
 scheduling on heterogeneous multicore architectures", CCPE 23(2), 2011.
 
-Checked against the runtime's source at commit 3f3cc82. docs/online.md says where these differ from it.
+Checked against the runtime's source at commit 3f3cc82. docs/policies.md says where these differ from it.
 """
 
 import numpy as np

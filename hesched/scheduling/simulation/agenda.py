@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hesched.scheduling.model import Floats, Indices
+from hesched.scheduling.ties import is_sooner
 from hesched.support.jit import inlined, lean
 
 
@@ -53,6 +54,18 @@ def pop(agenda: Agenda) -> tuple[float, int]:
         hole = child
     agenda.time[hole], agenda.code[hole] = last
     return first
+
+
+@lean
+def level_soonest(agenda: Agenda) -> None:
+    """Events that tie with the soonest on paper get one time, so that their codes order them and rounding does not."""
+    length, first = agenda.length[0], soonest(agenda)
+    last = first
+    while agenda.length[0] and not is_sooner(first, soonest(agenda)):
+        last, code = pop(agenda)
+        agenda.code[agenda.length[0]] = code  # It waits in the place that the heap has just given up.
+    while agenda.length[0] < length:
+        push(agenda, last, agenda.code[agenda.length[0]])
 
 
 @lean

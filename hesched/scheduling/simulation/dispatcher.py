@@ -115,11 +115,11 @@ def finish(knowledge: Knowledge, device: int) -> None:
 
 
 @outlined
-def drop_out(knowledge: Knowledge, device: int) -> None:
-    """The device takes no more tasks. Those that it had, the running one first, are pushed again."""
+def drop_out(knowledge: Knowledge, device: int, loses_task: bool) -> None:
+    """The device takes no more tasks. The running one, if that is lost, and then the queued ones are pushed again."""
     runner = knowledge.devices[device]
     runner["is_gone"] = True
-    if runner["task"] != NONE:
+    if loses_task:
         knowledge.tasks[runner["seat"], runner["task"]]["device"] = NONE
         _await_push(knowledge, runner["seat"], runner["task"], NONE)
         runner["task"] = NONE

@@ -193,6 +193,7 @@ def _advance(
             arrived = timing.task_inputs(model, state.times, task, state.times.device[task]).arrived.until
             agenda.push(events, max(arrived, 0.0), state.position[task] - tasks)
             state.counts[_ANNOUNCED] += 1
+        is_moment_over = False
         if knowledge is not None and truth is not None:
             is_moment_over = events.length[0] == 0 or is_sooner(knowledge.now[0], agenda.soonest(events))
             if is_moment_over:
@@ -213,6 +214,8 @@ def _advance(
         if events.length[0] == 0:
             return False
 
+        if is_moment_over:
+            agenda.level_soonest(events)
         now, code = agenda.pop(events)
         if knowledge is not None:
             knowledge.now[0] = max(knowledge.now[0], now)
@@ -239,7 +242,9 @@ def _makespan(model: CostModel, progress: Progress) -> float:
     for place in range(progress.counts[_COMPLETED]):
         end = max(end, progress.times.finish[progress.completed[place]])
     for row in range(progress.counts[_COPIES]):
-        end = max(end, progress.copies[row]["finish"])
+        copy = progress.copies[row]
+        if copy["target"] == HOST and model.flow.is_output[copy["item"]]:  # Others end before a task, or are wasted.
+            end = max(end, copy["finish"])
     return float(end + model.leave)
 
 
@@ -445,11 +450,13 @@ def _obey(model: CostModel, state: Progress, knowledge: Knowledge, truth: Truth,
 
 @lean
 def _drop_out(state: Progress, knowledge: Knowledge, device: int) -> None:
-    """The task that it was running is lost, and starts again elsewhere."""
-    if knowledge.devices[device]["task"] != NONE:
-        state.times.device[knowledge.devices[device]["task"]] = NONE
+    """Its task is lost and starts again elsewhere, unless that has ended and the policy has yet to hear of it."""
+    task = knowledge.devices[device]["task"]
+    is_lost = task != NONE and not (state.is_busy[device] and state.times.finish[task] < np.inf)
+    if is_lost:
+        state.times.device[task] = NONE
         _vacate(state, device)
-    dispatcher.drop_out(knowledge, device)
+    dispatcher.drop_out(knowledge, device, is_lost)
 
 
 @lean

@@ -14,6 +14,7 @@ from hesched.scheduling.model.plan import FETCHES
 from hesched.scheduling.simulation import timing
 from hesched.scheduling.simulation.task_queues import TaskQueues
 from hesched.scheduling.simulation.timing import CostModel
+from hesched.scheduling.ties import is_sooner
 from hesched.support.jit import lean
 
 TO_ALL, TO_RELEASER, TO_SOONEST, TO_CALLER = range(4)
@@ -182,8 +183,8 @@ def missing_size(knowledge: Knowledge, seat: int, task: int, device: int) -> flo
     """Of the inputs that are not in the device's memory yet."""
     model, target, size = knowledge.model, knowledge.model.memory[device], 0.0
     for item in group(model.flow.reads, task):
-        has_come = knowledge.is_sent[seat, item, target] and knowledge.arrival[seat, item, target] <= knowledge.now[0]
-        if knowledge.home[seat, item] != target and not has_come:
+        arrival = knowledge.arrival[seat, item, target] if knowledge.is_sent[seat, item, target] else np.inf
+        if knowledge.home[seat, item] != target and is_sooner(knowledge.now[0], arrival):
             size += model.flow.size[item]
     return size
 

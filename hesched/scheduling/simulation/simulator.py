@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hesched.scheduling.model import Floats, Picker, Placement, Plan, Problem, ready_order
+from hesched.scheduling.model import PARALLEL, Floats, Indices, Picker, Placement, Plan, Problem, ready_order
 from hesched.scheduling.simulation.events import Simulation, run_events
 from hesched.scheduling.simulation.interference import interference_times
 from hesched.scheduling.simulation.online import followed
@@ -32,7 +32,7 @@ def simulated(
         durations = placement.durations(problem)
 
     def run(durations: Floats) -> Simulation:
-        if placement.fetch:
+        if placement.fetch and problem.machine.executor == PARALLEL:
             return followed(problem, placement, durations, records)
         return run_events(model, device, durations, order, first_ready, link_order, records)
 
@@ -40,7 +40,11 @@ def simulated(
     is_stuck = len(alone.completed) < len(device) or np.isinf(alone.makespan)
     if not problem.machine.interference or len(set(model.lane[device])) < 2 or is_stuck:
         return alone
-    return run(durations + interference_times(problem, placement, alone))
+    lost = interference_times(problem, placement, alone)
+    if problem.machine.slowdowns:  # That is time on the clock, which a slow device must not multiply once more.
+        work, elapsed = durations + problem.machine.subgraph_delays[device], alone.finish - alone.start
+        lost *= np.divide(work, elapsed, np.ones(len(work)), where=elapsed > work)
+    return run(durations + lost)
 
 
 def executed(problem: Problem, placement: Placement) -> tuple[Problem, Placement]:
@@ -74,7 +78,27 @@ def decisions_of(problem: Problem, plan: Plan, executor: str | None = None) -> t
     return problem, placement
 
 
+def unfinished(placement: Placement, simulation: Simulation) -> Indices:
+    """The tasks that never end, in the placement's order."""
+    return placement.order[~np.isin(placement.order, simulation.completed)]
+
+
 def require_completion(problem: Problem, placement: Placement, simulation: Simulation) -> None:
+    stuck = unfinished(placement, simulation) if len(simulation.completed) < len(problem.tasks) else placement.order[:0]
+    dropouts = {device: time for device, time, factor in problem.machine.slowdowns if factor == np.inf}
+    waiting = set(stuck.tolist())
+    for task in stuck.tolist():
+        if (device := placement.device[task]) in dropouts and waiting.isdisjoint(problem.predecessors(task)):
+            name, time = problem.devices[device], dropouts[device]
+            raise PlanError(f"{name!r} drops out at {time:g}, before it has run {problem.tasks[task]!r}")
+    require_links(problem, simulation)
+    if len(stuck):
+        _, firsts = np.unique(problem.machine.lane[placement.device[stuck]], return_index=True)
+        heads = listing(repr(problem.tasks[task]) for task in stuck[firsts])
+        raise PlanError(f"the plan deadlocks: it puts {heads} ahead of work that must finish first")
+
+
+def require_links(problem: Problem, simulation: Simulation) -> None:
     never_arrive = simulation.copies[np.isinf(simulation.copies["finish"])]
     if len(never_arrive):
         item, source, target, _, _ = never_arrive[0].tolist()
@@ -83,15 +107,6 @@ def require_completion(problem: Problem, placement: Placement, simulation: Simul
             f"{problem.graph.item_name(item)!r} must go from {memories[source]!r} to {memories[target]!r}, "
             "but there is no link between them"
         )
-    for task in np.flatnonzero(np.isinf(simulation.finish))[:1].tolist() if problem.machine.dropouts else ():
-        device = placement.device[task]
-        time = next(x.time for x in problem.machine.slowdowns if (x.device, x.factor) == (device, np.inf))
-        raise PlanError(f"{problem.devices[device]!r} drops out at {time:g}, before it has run {problem.tasks[task]!r}")
-    if len(simulation.completed) < len(problem.tasks):
-        stuck = placement.order[~np.isin(placement.order, simulation.completed)]
-        _, firsts = np.unique(problem.machine.lane[placement.device[stuck]], return_index=True)
-        heads = listing(repr(problem.tasks[task]) for task in stuck[firsts])
-        raise PlanError(f"the plan deadlocks: it puts {heads} ahead of work that must finish first")
 
 
 def makespan_of(problem: Problem, placement: Placement) -> float:
