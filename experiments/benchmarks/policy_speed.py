@@ -1,8 +1,9 @@
 """How long does it take to simulate an online policy, beside planning with heft?
 
-Each is timed from the problem to a plan that has been checked and bounded.
+Each is timed from a layered graph to a plan that has been checked and bounded.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 from harness import Target, judge, median_times, print_machine
@@ -11,28 +12,26 @@ import hesched as hs
 from hesched.scheduling.online.policy import Policy
 from hesched.scheduling.scheduler import known_schedulers
 
-TASKS, DEVICES, TRIALS = 100_000, 12, 3
-TARGETS = (Target(f"dmda / heft, {TASKS:,} tasks on {DEVICES} devices", "<=", 5),)
+DEVICES, TRIALS = 12, 3
+TARGETS = (Target(f"dmda / heft, 100,000 tasks on {DEVICES} devices", "<=", 5),)
 
 
-def against_heft(problem: hs.Problem, names: list[str]) -> dict[str, float]:
-    times = median_times({name: partial(hs.schedule, problem, name) for name in ["heft", *names]})
+def against_heft(names: Sequence[str], tasks: int, seed: int = 0) -> list[float]:
+    problem = hs.generate("layered", tasks=tasks, devices=DEVICES, seed=seed)
+    times = median_times({name: partial(hs.schedule, problem, name) for name in ("heft", *names)})
+    print(f"{tasks:,} tasks, seed {seed}")
     for name, seconds in times.items():
-        print(f"  {name:12} {seconds:6.3f} s {seconds / times['heft']:6.2f}x")
-    return {name: times[name] / times["heft"] for name in names}
+        print(f"  {name:12} {seconds * 1e3:7.1f} ms {seconds / times['heft']:6.2f}x")
+    return [times[name] / times["heft"] for name in names]
 
 
 def main() -> None:
     print_machine()
     policies = [name for name, kind in known_schedulers().items() if issubclass(kind, Policy)]
-    for name in ["heft", *policies]:
+    for name in ("heft", *policies):
         hs.schedule(hs.generate("layered", tasks=20, devices=DEVICES), name)  # Compiles, or loads from the cache.
-    trials = []
-    for seed in range(TRIALS):
-        print(f"A layered graph, seed {seed}")
-        problem = hs.generate("layered", tasks=TASKS, devices=DEVICES, seed=seed)
-        trials.append([against_heft(problem, policies if seed == 0 else ["dmda"])["dmda"]])
-    judge(TARGETS, trials)
+    against_heft(policies, 10_000)
+    judge(TARGETS, [against_heft(["dmda"], 100_000, seed) for seed in range(TRIALS)])
 
 
 if __name__ == "__main__":

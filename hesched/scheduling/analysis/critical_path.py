@@ -22,7 +22,17 @@ from typing import Literal
 import numpy as np
 
 from hesched.scheduling.analysis.reenacting import reenacted
-from hesched.scheduling.model import NONE, Plan, Problem, TaskSlot, Timeline, Trace, TransferSlot, require_made_for
+from hesched.scheduling.model import (
+    HOST,
+    NONE,
+    Plan,
+    Problem,
+    TaskSlot,
+    Timeline,
+    Trace,
+    TransferSlot,
+    require_made_for,
+)
 from hesched.scheduling.model.placement import Placement, listed_copies, transfer_slots
 from hesched.scheduling.simulation import timing
 from hesched.scheduling.simulation.checker import check
@@ -51,6 +61,8 @@ def critical_slots(plan: Plan | Trace, problem: Problem | None = None) -> tuple[
     if problem is not None and isinstance(plan, Plan):
         history = History(problem, plan)
         return _slots_of([history.activity(step) for step in history.critical_path], slots)
+    if isinstance(plan, Plan) and plan.fetch:  # A copy that a policy has wasted can outlast the run.
+        slots = [slot for slot in slots if isinstance(slot, TaskSlot) or slot.finish <= plan.makespan]
     slots.sort(key=lambda slot: (slot.finish, slot.start))
     causes = _guessed_causes(slots) if problem is None else _observed_causes(slots, problem, plan)
     return tuple(slots[step] for step in walk_back(causes, len(slots) - 1))
@@ -166,7 +178,10 @@ class History:
             return self.first_copy + int(simulation.copies["finish"].argmax()) if self.transfers else NONE
         turn = np.argsort(simulation.completed)
         copy_turn = np.append(turn, NONE)[self.problem.graph.items.producer[simulation.copies["item"]]]
-        finishes = np.concatenate([simulation.finish, simulation.copies["finish"]])
+        copies, is_output = simulation.copies, self.problem.graph.items.is_output
+        # Any other copy has a task after it, or else a policy has wasted it.
+        goes_home = is_output[copies["item"]] & (copies["target"] == HOST)
+        finishes = np.concatenate([simulation.finish, np.where(goes_home, copies["finish"], -np.inf)])
         last = int(np.lexsort((np.concatenate([turn, copy_turn]), finishes))[-1])
         return last if last < len(turn) else last + len(turn)
 

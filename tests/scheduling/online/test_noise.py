@@ -8,6 +8,7 @@ import pytest
 import hesched as hs
 from hesched.exectime import Key
 from hesched.scheduling.model import Links
+from hesched.scheduling.schedulers.heft import HEFT
 from tests.support.policies import POLICIES, problem_of, slots
 from tests.support.problems import HEFT_PAPER, changed, random_problem_with_layouts, random_profiled_problem
 
@@ -53,10 +54,14 @@ def test_every_scheduler_meets_the_same_draws(name):
         hs.check(problem, plan)
 
 
-def test_what_exact_has_proved_of_the_estimates_is_not_claimed_of_the_truth():
+def test_what_a_scheduler_has_proved_of_the_estimates_is_not_claimed_of_the_truth():
+    class Proving(HEFT):
+        def place(self, problem):
+            return replace(super().place(problem), proven_bound=4.0)
+
     believed, true = (problem_of({name: [cost, cost] for name in "abc"}) for cost in (2, 1))
-    plan = hs.simulate(believed, "exact", actual=true)
-    assert (hs.schedule(believed, "exact").lower_bound, plan.lower_bound, plan.makespan) == (4, 1.5, 2)
+    plan = hs.simulate(believed, Proving, actual=true)
+    assert (hs.schedule(believed, Proving).lower_bound, plan.lower_bound, plan.makespan) == (4, 1.5, 2)
 
 
 def test_each_kind_of_noise_has_its_spread_and_its_own_draws():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import hesched as hs
+from hesched.scheduling.analysis.critical_path import critical_slots
 from tests.support.policies import copies, problem_of, random_setting, slots
 
 PAIR = problem_of({"a": [2, 9], "b": [4, None], "c": [5, 1]}, "ac3")
@@ -108,6 +109,7 @@ def test_a_copy_for_a_task_that_then_moves_is_listed_but_does_not_hold_up_the_en
     plan = hs.schedule(problem, fickle)
     assert (plan.makespan, copies(plan)) == (2, [("a -> b", "gpu", 1, 51)])
     assert hs.metrics(problem, plan).bytes_moved == 50
+    assert critical_slots(plan, problem) == critical_slots(plan) == plan.tasks
 
 
 def test_a_callback_delays_what_follows_each_task():
