@@ -79,8 +79,7 @@ class Episode:
 
     @cached_property
     def plan(self) -> Plan:
-        online = self.scenario.online
-        return online.checked(self.actual, *online.decided(self._knowledge, self._simulation))
+        return self.scenario.online.checked(self.actual, self._knowledge, self._simulation)
 
     def __str__(self) -> str:
         problem = self.scenario.online.problem

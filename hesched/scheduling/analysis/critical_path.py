@@ -21,11 +21,22 @@ from typing import Literal
 
 import numpy as np
 
-from hesched.scheduling.model import NONE, Plan, Problem, TaskSlot, Timeline, Trace, TransferSlot, require_made_for
-from hesched.scheduling.model.placement import listed_copies, transfer_slots
+from hesched.scheduling.analysis.reenacting import reenacted
+from hesched.scheduling.model import (
+    HOST,
+    NONE,
+    Plan,
+    Problem,
+    TaskSlot,
+    Timeline,
+    Trace,
+    TransferSlot,
+    require_made_for,
+)
+from hesched.scheduling.model.placement import Placement, listed_copies, transfer_slots
 from hesched.scheduling.simulation import timing
 from hesched.scheduling.simulation.checker import check
-from hesched.scheduling.simulation.simulator import decisions_of, require_completion, simulated
+from hesched.scheduling.simulation.simulator import decisions_of, require_completion
 from hesched.scheduling.simulation.timing import DECISION, INPUT, LANE, LAUNCH, REASONS, RELEASE
 from hesched.support.errors import PlanError, listing, require_type, warn
 
@@ -50,6 +61,8 @@ def critical_slots(plan: Plan | Trace, problem: Problem | None = None) -> tuple[
     if problem is not None and isinstance(plan, Plan):
         history = History(problem, plan)
         return _slots_of([history.activity(step) for step in history.critical_path], slots)
+    if isinstance(plan, Plan) and plan.fetch:  # A copy that a policy has wasted can outlast the run.
+        slots = [slot for slot in slots if isinstance(slot, TaskSlot) or slot.finish <= plan.makespan]
     slots.sort(key=lambda slot: (slot.finish, slot.start))
     causes = _guessed_causes(slots) if problem is None else _observed_causes(slots, problem, plan)
     return tuple(slots[step] for step in walk_back(causes, len(slots) - 1))
@@ -98,11 +111,11 @@ class History:
     """
 
     def __init__(self, given: Problem, plan: Plan) -> None:
-        problem, self.placement = decisions_of(given, plan)
-        self.problem = problem
-        if origin := problem.origin:
+        Placement.of(given, plan)  # Which task or device is amiss says more than that the origins differ.
+        if origin := given.origin:
             require_made_for(plan, lambda found: found == origin.graph_fingerprint, origin.platform_fingerprint)
-        self.simulation = simulated(self.problem, self.placement, records=True)
+        problem, self.placement, self.simulation = reenacted(given, plan, records=True)
+        self.problem = problem
         self._require_same_times(given, plan)
         self.transfers = transfer_slots(problem, self.simulation.copies)
         self.first_launch, self.first_copy = len(problem.tasks), 2 * len(problem.tasks)
@@ -132,11 +145,11 @@ class History:
 
     def _cause(self, step: int) -> tuple[int, float]:
         """The step that the record points to, and the handoff between the two."""
-        _, reason, item, handoff, _, ahead = self.simulation.waits[step].tolist()
+        start, reason, item, handoff, _, ahead = self.simulation.waits[step].tolist()
         if reason == LAUNCH:
             return self.first_launch + step, handoff
         if reason == DECISION:
-            return item, handoff
+            return item, start - self.problem.machine.overheads.enter if item == NONE else handoff
         if reason != INPUT:
             return ahead if reason == LANE else NONE, handoff
         copy, producer = self._copy_for(step, item), int(self.problem.graph.items.producer[item])
@@ -165,7 +178,10 @@ class History:
             return self.first_copy + int(simulation.copies["finish"].argmax()) if self.transfers else NONE
         turn = np.argsort(simulation.completed)
         copy_turn = np.append(turn, NONE)[self.problem.graph.items.producer[simulation.copies["item"]]]
-        finishes = np.concatenate([simulation.finish, simulation.copies["finish"]])
+        copies, is_output = simulation.copies, self.problem.graph.items.is_output
+        # Any other copy has a task after it, or else a policy has wasted it.
+        goes_home = is_output[copies["item"]] & (copies["target"] == HOST)
+        finishes = np.concatenate([simulation.finish, np.where(goes_home, copies["finish"], -np.inf)])
         last = int(np.lexsort((np.concatenate([turn, copy_turn]), finishes))[-1])
         return last if last < len(turn) else last + len(turn)
 
