@@ -28,8 +28,9 @@ from hesched.support.jit import lean, outlined
 
 ORIGIN_NS, CALLBACK_NS = CLOCKS = range(2)
 """The places in ``clocks``: when the policy's time began, and how long its Python code has taken in all."""
-_MOST_PAUSES = 64
-"""Between two tries for the lock. Meanwhile its holder keeps the dispatcher's state in its own cache."""
+_LAST_TURN_NS, _BACK_OFF_NS = range(2)
+"""The columns of ``tries``."""
+_TINY_NS, _BACK_OFF_STEP_NS, _LONGEST_BACK_OFF_NS = 5000, 250, 30_000
 
 
 class Dealer(NamedTuple):
@@ -37,6 +38,8 @@ class Dealer(NamedTuple):
     state: SharedState
     queues: Queues
     lock: Words
+    tries: Words
+    """By lane: when it last had the lock, and how long it waits between two tries for that."""
     clocks: Words
     callback: int
     """The address of a Python policy's function of a seat. Given ``~seat``, it says why that frame is stuck."""
@@ -69,7 +72,7 @@ class Dealer(NamedTuple):
 def report(dealer: Dealer, lane: int, policy: WaitPolicy, seat: int, step: int) -> None:
     """The lane has taken a step, or a ``BEGIN``."""
     if step < 0 or dealer.ends_task[step]:
-        _acquire(dealer, policy)
+        _acquire(dealer, lane, policy)
         if step >= 0:
             is_last = dealer.knowledge.seats[seat]["tasks_left"] == 1
             dispatcher.finish(dealer.knowledge, dealer.device[lane])
@@ -85,7 +88,7 @@ def report(dealer: Dealer, lane: int, policy: WaitPolicy, seat: int, step: int) 
 def abandon(dealer: Dealer, lane: int, policy: WaitPolicy, seat: int) -> None:
     """The lane leaves a frame that was called off. Its device may have been given a task of that frame."""
     knowledge, device = dealer.knowledge, dealer.device[lane]
-    _acquire(dealer, policy)
+    _acquire(dealer, lane, policy)
     dealer.begun[seat] = dealer.state.seats[seat, NUMBER]
     dispatcher.call_off(knowledge, seat)
     if device != NONE and knowledge.devices[device]["task"] != NONE and knowledge.devices[device]["seat"] == seat:
@@ -94,15 +97,21 @@ def abandon(dealer: Dealer, lane: int, policy: WaitPolicy, seat: int) -> None:
 
 
 @lean
-def _acquire(dealer: Dealer, policy: WaitPolicy) -> None:
-    pauses = 1
+def _acquire(dealer: Dealer, lane: int, policy: WaitPolicy) -> None:
+    """The dispatcher's state takes microseconds to move to another core's cache. So the more tiny tasks a lane has had
+    in a row, the longer it leaves the lock to whoever has it."""
+    now, own = now_ns(), dealer.tries[lane]
+    is_tiny = now - own[_LAST_TURN_NS] < _TINY_NS
+    own[_BACK_OFF_NS] = min(own[_BACK_OFF_NS] + _BACK_OFF_STEP_NS, _LONGEST_BACK_OFF_NS) if is_tiny else 0
     while atomic_load(dealer.lock, 0) or atomic_exchange(dealer.lock, 0, True):
         if policy.shares_core or policy.spin_ns == 0:  # The holder may need this core.
             yield_core()
-        for _ in range(pauses):
+        until = now + own[_BACK_OFF_NS]
+        while now <= until:
             relax()
-        pauses = min(2 * pauses, _MOST_PAUSES)
-    dealer.knowledge.now[0] = (now_ns() - dealer.clocks[ORIGIN_NS]) / 1e9
+            now = now_ns()
+    own[_LAST_TURN_NS] = now
+    dealer.knowledge.now[0] = max(dealer.knowledge.now[0], (now - dealer.clocks[ORIGIN_NS]) / 1e9)
 
 
 @outlined

@@ -8,7 +8,7 @@ from hesched.compiler.program import Compute, Lane, LayoutChange, Program
 from hesched.runtime.dealing import CALLBACK_NS, CLOCKS, Dealer
 from hesched.runtime.signals import Queues, SharedState
 from hesched.runtime.system import clock_ns
-from hesched.runtime.tables import own_words, words
+from hesched.runtime.tables import own_words, padded, words
 from hesched.scheduling.model import NONE, Index
 from hesched.scheduling.model.layouts import LAYOUTS
 from hesched.scheduling.online.policy import Online, require_all_done
@@ -76,6 +76,7 @@ class LivePolicy:
             state,
             queues,
             lock=own_words(1),
+            tries=padded(len(lanes), 2),
             clocks=self._clocks,
             callback=callback if self._online.policy.rules.is_called else 0,
             device=words([NONE if lane.is_link else device(lane.name) for lane in lanes]),

@@ -61,10 +61,10 @@ def shared_state(
             for each in (*own, *theirs):
                 is_awaited[first + each] = True
 
-    table = _padded(len(seats), ENDED_NS + 1)
+    table = padded(len(seats), ENDED_NS + 1)
     table[:, FIRST_STEP], table[:, LANES] = firsts[:-1], [len(seat.program.lanes) for seat in seats]
     table[:, ENDED_NS] = 1  # A seat that was never used is free.
-    sleepers = _padded(len(doorbells), AWAITED + len(seats))
+    sleepers = padded(len(doorbells), AWAITED + len(seats))
     sleepers[:, DOORBELL] = doorbells
     return SharedState(
         kernel=kernel,
@@ -87,7 +87,7 @@ def shared_state(
     )
 
 
-def _padded(rows: int, columns: int) -> Words:
+def padded(rows: int, columns: int) -> Words:
     return np.zeros((rows, columns + _LINE), np.int64)
 
 
