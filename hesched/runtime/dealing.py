@@ -24,7 +24,7 @@ from hesched.scheduling.model import NONE, Flags, group
 from hesched.scheduling.simulation import dispatcher, timing
 from hesched.scheduling.simulation.dispatcher import FETCH, PERMUTE
 from hesched.scheduling.simulation.knowledge import FRAMES, ORDERS, Knowledge
-from hesched.support.jit import lean, outlined
+from hesched.support.unwrapped import lean, outlined
 
 ORIGIN_NS, CALLBACK_NS = CLOCKS = range(2)
 """The places in ``clocks``: when the policy's time began, and how long its Python code has taken in all."""

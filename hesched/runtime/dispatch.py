@@ -65,7 +65,8 @@ from hesched.runtime.system import (
     thread_cpu_ns,
     yield_core,
 )
-from hesched.support.jit import compiled_lean, lean
+from hesched.support.jit import compiled_lean
+from hesched.support.unwrapped import lean
 
 _NEVER = np.iinfo(np.int64).max
 _NAP_US = 1000

@@ -24,7 +24,8 @@ from hesched.runtime.system import (
     release_lock,
     yield_core,
 )
-from hesched.support.jit import compiled_lean, lean
+from hesched.support.jit import compiled_lean
+from hesched.support.unwrapped import lean
 
 Words = NDArray[np.int64]
 UNTRACED, TRACED, ACCOUNTED = range(3)

@@ -93,19 +93,19 @@ def lean(function: Function) -> Function:
 
     With a tuple of twenty arrays as an argument, that counting can take ten times as long as the work.
     """
-    return _helper(function, is_inlined=True)
+    return helper(function, True, HelperCompiler)
 
 
 def outlined(function: Function) -> Function:
     """As ``lean``, for a large helper with several callers. It is compiled once, and takes its tuples by reference."""
-    return _helper(function, is_inlined=False)
+    return helper(function, False, HelperCompiler)
 
 
-def _helper(function: Function, is_inlined: bool) -> Function:
+def helper(function: Function, is_inlined: bool, pipeline: type) -> Function:
     # As a plain jitable function it would be compiled again for each kind of caller, which doubles the wait.
     if not numba.config.DISABLE_JIT:
         options = {"forceinline": is_inlined, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-        compiler = numba.njit(error_model="numpy", pipeline_class=_HelperCompiler, **options)
+        compiler = numba.njit(error_model="numpy", pipeline_class=pipeline, **options)
         dispatcher = _without_literals(compiler(function))
         _LEAN.append(dispatcher)
         infer_global(function, numba.types.Dispatcher(dispatcher))
@@ -131,7 +131,7 @@ class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
         super()._finalize_specific()
 
 
-class _HelperCompiler(Compiler):  # type: ignore[misc]
+class HelperCompiler(Compiler):  # type: ignore[misc]
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = _HelperLibrary(self.state.targetctx.codegen(), function.__qualname__)
         return super().compile_extra(function)

@@ -9,7 +9,8 @@ import numpy as np
 
 from hesched.scheduling.model import Floats, Indices
 from hesched.scheduling.ties import is_sooner
-from hesched.support.jit import inlined, lean
+from hesched.support.jit import inlined
+from hesched.support.unwrapped import lean
 
 
 class Agenda(NamedTuple):

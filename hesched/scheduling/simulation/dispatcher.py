@@ -44,7 +44,7 @@ from hesched.scheduling.simulation.knowledge import (
     pool,
 )
 from hesched.scheduling.ties import is_sooner
-from hesched.support.jit import lean, outlined
+from hesched.support.unwrapped import lean, outlined
 
 FETCH, PERMUTE, START = range(3)
 """The kinds of order: to copy an item, to change its layout on a device, and to run a task there."""

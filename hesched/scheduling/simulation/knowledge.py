@@ -15,7 +15,7 @@ from hesched.scheduling.simulation import timing
 from hesched.scheduling.simulation.task_queues import TaskQueues
 from hesched.scheduling.simulation.timing import CostModel
 from hesched.scheduling.ties import is_sooner
-from hesched.support.jit import lean
+from hesched.support.unwrapped import lean
 
 TO_ALL, TO_RELEASER, TO_SOONEST, TO_CALLER = range(4)
 """Where a task that has become ready is pushed. With the last, it waits until Python code places it."""

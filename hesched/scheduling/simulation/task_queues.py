@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hesched.scheduling.model import NONE, Indices
-from hesched.support.jit import lean
+from hesched.support.unwrapped import lean
 
 _AFTER, _BEFORE = range(2)
 _BLOCK = 64
