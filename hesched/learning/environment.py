@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hesched.learning.agents import Agent, AgentPolicy
-from hesched.learning.episodes import Episode, Scenario
+from hesched.learning.episodes import Episode, Prepared
 from hesched.learning.observing import CANNOT, DEVICE_FEATURES, LONGEST, TASK_FEATURES, Observation, Padding
 from hesched.profiling.noise import Noise, NoiseLike, perturb
 from hesched.scheduling.model import NONE, Flags, Plan, Problem
@@ -82,15 +82,15 @@ class SchedulingEnv(_Env):
         observer = self._episode.observer
         return observer.observation(), {"action_mask": observer.mask.astype(np.int8)}
 
-    def _chosen(self, options: dict[str, Any]) -> Scenario:
+    def _chosen(self, options: dict[str, Any]) -> Prepared:
         for option in options:
             require_among("option", str(option), ["problem"])
         if (wanted := options.get("problem")) is None:
             if self._source is None:
                 return self._scenarios[self.np_random.integers(len(self._scenarios))]
-            return Scenario.of(self._source(self.np_random))
+            return Prepared.of(self._source(self.np_random))
         if not isinstance(wanted, Integral):
-            return Scenario.of(wanted)
+            return Prepared.of(wanted)
         count = len(self._scenarios)
         require(0 <= int(wanted) < count, f"there is no problem {wanted}: there are {count}, counted from 0")
         return self._scenarios[int(wanted)]
@@ -148,19 +148,19 @@ def _require_gymnasium() -> None:
     require(issubclass(SchedulingEnv, Env), "Gymnasium was installed after SchedulingEnv was loaded; restart Python")
 
 
-def _scenarios(problems: Problem | Iterable[Problem]) -> list[Scenario]:
+def _scenarios(problems: Problem | Iterable[Problem]) -> list[Prepared]:
     if isinstance(problems, str) or not isinstance(problems, Iterable):
         require_type("problems", problems, Problem)
-        return [Scenario.of(problems)]
+        return [Prepared.of(problems)]
     scenarios = []
     for index, problem in enumerate(problems):
         with located(f"problems[{index}]"):
-            scenarios.append(Scenario.of(problem))
+            scenarios.append(Prepared.of(problem))
     require(scenarios, "give at least one problem")
     return scenarios
 
 
-def _padding(scenarios: list[Scenario], tasks: int | None, devices: int | None, edges: int | None) -> Padding:
+def _padding(scenarios: list[Prepared], tasks: int | None, devices: int | None, edges: int | None) -> Padding:
     require(scenarios or None not in (tasks, devices), "with a function for problems, give max_tasks and max_devices")
     problems = [scenario.online.problem for scenario in scenarios]
     least = Padding(*np.max([(0, 0, 0), *map(Padding.of, problems)], axis=0).tolist())

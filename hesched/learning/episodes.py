@@ -21,7 +21,7 @@ class _Stepped(Policy):
     name, rules = AgentPolicy.name, AgentPolicy.rules
 
 
-class Scenario(NamedTuple):
+class Prepared(NamedTuple):
     """A problem that is set up for any number of episodes."""
 
     given: Problem
@@ -30,7 +30,7 @@ class Scenario(NamedTuple):
     """The time that costs a reward of 1."""
 
     @classmethod
-    def of(cls, problem: Problem) -> "Scenario":
+    def of(cls, problem: Problem) -> "Prepared":
         require_type("a problem", problem, Problem)
         require(problem.tasks, "a problem without tasks leaves an agent nothing to do")
         problem = problem.under(PARALLEL.name)
@@ -41,7 +41,7 @@ class Scenario(NamedTuple):
 
 
 class Episode:
-    def __init__(self, scenario: Scenario, actual: Problem, padding: Padding, actions: Sequence[int] = ()) -> None:
+    def __init__(self, scenario: Prepared, actual: Problem, padding: Padding, actions: Sequence[int] = ()) -> None:
         self.scenario, self.actual, self._padding = scenario, actual, padding
         self._knowledge, self._simulation = scenario.online.simulation(actual)
         self.observer = Observer(scenario.online.problem, self._knowledge, 0, padding)

@@ -231,7 +231,7 @@ def test_the_truth_shows_only_once_it_has_happened():
 
 def test_a_task_that_has_lost_its_devices_is_an_error():
     env = hs.SchedulingEnv(hs.perturb(FORK, dropouts={"cpu": 3}))
-    with pytest.raises(hs.PlanError, match="every device that can run 'b' has dropped out"):
+    with pytest.raises(hs.PlanError, match="every device that may run 'b' has dropped out"):
         play(env, greedy)
     with pytest.raises(hs.PlanError, match="dropped out"):
         env.step(B_CPU)
