@@ -3,7 +3,8 @@
     python policies.py [overhead | predictions | loaded]
 
 The overhead's peer is tasks_overhead, from Debian's starpu-examples. It submits independent tasks that do nothing, and
-runs them. Ours are independent ops on one number each, and a Concat that waits for them all.
+runs them. Ours are independent ops on one number each, and a Concat that waits for them all. Neither side has a
+profile of them.
 """
 
 import glob
@@ -24,6 +25,7 @@ from workloads import two_cores
 
 import hesched as hs
 from hesched.graph.feeds import random_feeds
+from hesched.profiling.problems import unmeasured_problem
 
 POLICIES = "eager", "prio", "ws", "lws", "dm", "dmda", "dmdar", "dmdas", "heteroprio"
 TINY_TASKS, TURNS = 5000, 9
@@ -73,8 +75,7 @@ def overhead() -> Figures:
     x = build.input("x", (1,))
     build.output(build.op("Concat", *(build.op("Neg", x) for _ in range(TINY_TASKS)), axis=0))
     graph = build.build()
-    with hs.ExecTime(":memory:") as db:
-        problem, feeds, ratios = profiled(graph, db), random_feeds(graph), []
+    problem, feeds, ratios = unmeasured_problem(graph, two_cores()), random_feeds(graph), []
     if len(problem.tasks) <= TINY_TASKS:
         sys.exit("some of the tiny ops were merged")
     with tempfile.TemporaryDirectory() as home:
