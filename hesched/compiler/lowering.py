@@ -280,12 +280,13 @@ def _with_layout_changes(computes: Sequence[Compute], devices: Mapping[str, str]
         for read in compute.reads:
             if read.layout is not made.get(read.tensor, Layout.FIRST):
                 readers[read].append(compute)
-    before: dict[Compute, list[Compute]] = defaultdict(list)
+    before: dict[Compute, dict[Resident, Compute]] = defaultdict(dict)
     for read, own in readers.items():
         home = devices.get(LayoutChange.of(read.tensor, read.layout, own[0].device).name)
         reader = next((each for each in own if each.device.name == home), own[0])
-        before[own[0] if by_rank else reader].append(LayoutChange.of(read.tensor, read.layout, reader.device))
-    return [step for compute in computes for step in (*before[compute], compute)]
+        before[own[0] if by_rank else reader][read] = LayoutChange.of(read.tensor, read.layout, reader.device)
+    changes = {x: [own[read] for read in dict.fromkeys(x.reads) if read in own] for x, own in before.items()}
+    return [step for compute in computes for step in (*changes.get(compute, ()), compute)]
 
 
 def _with_copies(graph: Graph, computes: Sequence[Compute]) -> list[Step]:

@@ -59,7 +59,8 @@ def _needed(problem: Problem, placement: Placement) -> list[_Permute]:
     for name, home in (placement.permuting_devices or {}).items():
         if name in permutes:
             permutes[name].reads.sort(key=lambda read: problem.devices[device[items.read_task[read]]] != home)
-    return list(permutes.values())
+    # Those before one task go in the order of its inputs, whichever other readers were to come first.
+    return sorted(permutes.values(), key=lambda x: (position[items.read_task[x.reads[0]]], x.reads[0]))
 
 
 def _graph(graph: TaskGraph, permutes: list[_Permute]) -> TaskGraph:

@@ -147,3 +147,10 @@ def test_dmda_counts_the_permute_that_a_device_would_need(name, slot):
 def test_a_policy_that_sees_nothing_to_do_has_an_empty_plan():
     empty = hs.Problem.from_arrays([], devices=["cpu"])
     assert {hs.simulate(empty, name, noise=0.3, dropouts={"cpu": 1}).makespan for name in POLICIES} == {0}
+
+
+@pytest.mark.parametrize(("name", "seed"), [("ws", 7), ("ws", 50), ("ws", 59), ("eager", 39), ("dmda", 10)])
+def test_a_replay_keeps_the_order_of_permutes_that_two_devices_share(name, seed):
+    problem = random_problem_with_layouts(seed, 22)
+    plan = hs.schedule(problem, name)
+    assert hs.simulate(problem, plan).makespan == pytest.approx(plan.makespan)
