@@ -84,7 +84,7 @@ def schedule(flags: Flags, workloads: Workloads) -> None:
     if simulation := simulation_of(flags, choices, workload, [chosen]):
         assumed = simulation.after(assumed)
         problem, dumps = simulation.actual, dict[str, str]()
-        plan = hs.simulate(simulation.believed, chosen, executor, actual=problem)
+        plan = simulation.marked(hs.simulate(simulation.believed, chosen, executor, actual=problem))
     elif isinstance(workload, hs.Problem):
         platforms = "one of hesched's platforms"
         require(not flags.given("split", "group"), f"--split and --group are for a network on {platforms}")
@@ -214,6 +214,8 @@ def compare(flags: Flags, workloads: Workloads) -> None:
     if simulation := simulation_of(flags, choices, workload, chosen, would_run=True):
         assumed = simulation.after(assumed)
         comparison = beside_single_devices(simulation.believed, chosen, executor, simulation.actual)
+        marked = (replace(row, plan=simulation.marked(row.plan)) for row in comparison.rows)
+        comparison = replace(comparison, rows=tuple(marked))
     elif isinstance(workload, hs.Problem):
         comparison = hs.compare(
             workload,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import hesched as hs
@@ -23,6 +23,10 @@ class Simulated(NamedTuple):
 
     def after(self, assumed: str | None) -> str:
         return f"{assumed} {self.sentence}" if assumed else self.sentence
+
+    def marked(self, plan: "hs.Plan") -> "hs.Plan":
+        """Its file and its charts then say it too."""
+        return replace(plan, simulated=self.sentence or None)
 
 
 def simulation_of(

@@ -64,7 +64,7 @@ def _units_per_second(timelines: Sequence[Timeline]) -> float:
 
 
 def _title(timeline: Timeline, units_per_second: float) -> str:
-    title = f"{timeline.scheduler}, {'measured' if isinstance(timeline, Trace) else 'predicted'}"
+    title = f"{timeline.scheduler}, {timeline.how_timed if isinstance(timeline, Plan) else 'measured'}"
     if origin := timeline.origin:
         title += f": {origin.graph} on {origin.platform}"
         return tagged(title, origin)

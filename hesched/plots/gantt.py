@@ -186,11 +186,12 @@ def _captions(timelines: Sequence[Plan | Trace], names: Sequence[object] | None)
         schedulers = [""] * len(timelines)
     headings = []
     for timeline, name, subject in zip(timelines, names or schedulers, subjects, strict=True):
-        kind = "measured in a traced run" if isinstance(timeline, Trace) else "predicted"
+        kind = "measured in a traced run" if isinstance(timeline, Trace) else timeline.how_timed
         about = ", ".join(filter(None, [shortened(str(name), 60), subject]))
         label = f"{about}, {kind}" if about else kind.capitalize()
         headings.append(f"{label}: {timeline.format_time(timeline.makespan)}")
-    return ", scheduled by ".join(filter(None, title)), headings
+    assumed = dict.fromkeys(shortened(x.simulated, 300) for x in timelines if isinstance(x, Plan) and x.simulated)
+    return "\n".join(filter(None, [", scheduled by ".join(filter(None, title)), *assumed])), headings
 
 
 def _bars(slots: Sequence[AnySlot], middle: float) -> list[_SlotBox]:

@@ -39,6 +39,7 @@ def test_schedule_gives_what_simulate_does_and_explain_takes_it(hesched, paper, 
     status, out, _ = hesched(f"schedule paper.json -s {name} {flags}")
     assert (status, hs.load_plan("hesched-out/plan.json")) == (0, expected)
     assert ("the times are drawn" in out) == bool(flags)
+    assert ("the times are drawn" in Path("hesched-out/plan.json").read_text()) == bool(flags)
     assert hesched("explain hesched-out/plan.json --json").json["makespan"] == expected.makespan
 
 
@@ -52,6 +53,9 @@ def test_compare_gives_all_the_same_draw_and_leaves_out_a_plan_that_loses_its_de
         assert row["makespan"] == hs.simulate(paper, name, noise=0.2, dropouts={"P3": 20}).makespan
         assert "costs=0.2 and the seed 0; P3 drops out at 20" in row["simulated"]
     assert "the times are drawn" in Path("hesched-out/report.html").read_text()
+    (axes,) = hs.gantt(hs.load_plan("hesched-out/dmda.plan.json")).axes
+    assert "the times are drawn" in axes.get_title("left").replace("\n", " ")
+    assert axes.texts[0].get_text().startswith("Simulated: ")
 
 
 def test_a_network_is_simulated_only_where_it_would_not_run(hesched):

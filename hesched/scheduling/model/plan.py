@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import InitVar, asdict, dataclass, fields, replace
+from dataclasses import InitVar, asdict, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar, get_args
 
 from hesched.files.reading import Amount, PathLike, parse, read_json, require_version
@@ -37,6 +37,7 @@ _LATER_FIELDS = (
     "energy",
     "fetch",
     "callback",
+    "simulated",
 )
 """A file has these only where they are not at their defaults."""
 _EDITED: dict[str, Any] = {"edited": True, "status": "feasible", "link_order": "released"}
@@ -184,7 +185,7 @@ class Timeline:
         return frame.assign(duration=frame["finish"] - frame["start"])
 
     def to_dict(self) -> dict[str, Any]:
-        header = {field.name: getattr(self, field.name) for field in fields(self)}
+        header = {each.name: getattr(self, each.name) for each in fields(self)}
         slots = {name: [slot._asdict() for slot in header.pop(name)] for name in _SLOTS}
         slots = {name: own for name, own in slots.items() if own or name in ("tasks", "transfers")}
         origin = self.origin.to_dict() if self.origin else None
@@ -260,6 +261,8 @@ class Plan(Timeline):
     """Where an online policy made the decisions: when it has inputs copied."""
     callback: float = 0.0
     """The time that a policy written in Python takes to decide, after each task."""
+    simulated: str | None = field(default=None, compare=False)
+    """What a command was told to assume for its times, such as noise, as a sentence."""
     if TYPE_CHECKING:  # mypy knows of no attribute for an InitVar.
         policy: Any = None
     else:
@@ -286,6 +289,10 @@ class Plan(Timeline):
     def value(self) -> float:
         """The figure that its objective minimises."""
         return float(getattr(self, FIGURES[self.objective]))
+
+    @property
+    def how_timed(self) -> str:
+        return "simulated" if self.simulated else "predicted"
 
     @property
     def throughput(self) -> float | None:
@@ -409,7 +416,7 @@ def load_timeline(path: PathLike) -> Plan | Trace:
             "version",
             "kind",
             "checksum",
-            *(field.name for field in fields(Trace if kind == Trace.kind else Plan)),
+            *(each.name for each in fields(Trace if kind == Trace.kind else Plan)),
         ]
         if strangers := document.keys() - known:
             raise unknown("key", min(strangers), known)
