@@ -21,10 +21,10 @@ from hesched.compiler.memory import Planner, plan_memory, tightest
 from hesched.compiler.ordering import Ordering
 from hesched.compiler.program import Compute, LayoutChange, Permute, Program, Resident, Step, lanes_for
 from hesched.compiler.subtensors import Subtensors
-from hesched.devices.platform import Platform
-from hesched.graph.layouts import Layout
+from hesched.devices.platform import HOST_MEMORY, Platform
+from hesched.graph.layouts import Layout, has_layout
 from hesched.graph.model import Graph, Op, Tensor
-from hesched.scheduling.model import Problem
+from hesched.scheduling.model import HOST, Problem
 from hesched.scheduling.model.layouts import EITHER, LAYOUTS
 from hesched.scheduling.online.policy import Online
 from hesched.support.errors import PlanError
@@ -46,6 +46,7 @@ def lower_online(
 ) -> Program:
     """``choices`` has each op on every device that the policy may give it to."""
     ways = _in_every_layout(graph, choices)
+    _require_same_memories(choices, online.problem)
     _require_described(graph, ways, online.problem)
     steps = _with_moves(graph, ways)
     outlined, sources = outline(graph, steps)
@@ -135,6 +136,22 @@ def _moves_awaited(steps: Sequence[Step], may_stray: bool) -> tuple[tuple[int, .
     return tuple(waits)
 
 
+def _require_same_memories(choices: Sequence[Compute], problem: Problem) -> None:
+    """The run takes its copies from the problem. One that was edited would leave some out, or call for unknown ones."""
+    machine = problem.machine
+    for device in dict.fromkeys(choice.device for choice in choices):
+        index = problem.devices.index(device.name)
+        memory = machine.memory[index]
+        is_alike = machine.links.memories[memory] == device.memory and (memory == HOST) == (
+            device.memory == HOST_MEMORY
+        )
+        if not is_alike or index in machine.own_copying:
+            raise PlanError(
+                f"the policy's problem has another memory or way of copying for {device.name} than the platform; "
+                "build it again"
+            )
+
+
 def _require_described(graph: Graph, ways: Mapping[Op, Sequence[Compute]], problem: Problem) -> None:
     """The run takes its edges and layouts from the problem. One that was edited would let ops read stale bytes."""
     tasks, layouts = problem.graph, problem.costs.layouts
@@ -148,8 +165,13 @@ def _require_described(graph: Graph, ways: Mapping[Op, Sequence[Compute]], probl
             return False
         if not problem.costs.has_layouts:
             return True
+        leader = way.layout.leader
+        if leader and varies(leader) and layouts.leader[task] != item[leader.name]:
+            return False
+        if any(varies(x) and not has_layout(x) for x in (*way.op.variable_inputs, *way.op.outputs)):
+            return False
         place = task, problem.backends.index(way.backend)
-        own = [EITHER] * 2 if varies(way.layout.leader) else list(map(LAYOUTS.index, way.layout[:2]))
+        own = [EITHER] * 2 if varies(leader) else list(map(LAYOUTS.index, way.layout[:2]))
         return own == [layouts.reads[place], layouts.writes[place]]
 
     for op, own in ways.items():

@@ -124,10 +124,15 @@ def _steps(plan: Plan, trace: Trace | None) -> tuple[pd.DataFrame, str, str]:
     plan.warn_if_edited()
     predicted, measured = _durations(plan), _durations(trace)
     planned, run = ({(task.name, task.device) for task in timeline.tasks} for timeline in (plan, trace))
-    if strangers := sorted({name for name, _ in planned ^ run}):
+    moved = {name for name, _ in planned ^ run}
+    # A policy decides anew in each run, and the plan has no time for an op on another device.
+    if strangers := sorted({name for name, _ in planned} ^ {name for name, _ in run} if plan.fetch else moved):
         raise PlanError(f"the trace is not of this plan: they differ in {listing(map(repr, strangers))}")
     rows = [(series, time, measured[step][1]) for step, (series, time) in predicted.items() if step in measured]
     title = f"{plan.origin.subject}, by {plan.scheduler}" if plan.origin else plan.scheduler
+    if moved:
+        require(rows, "there is nothing to compare: the policy put every op on another device than in the plan")
+        title += f"\nLeft out: {len(moved)} of the {len(planned)} ops, which ran on another device"
     return pd.DataFrame(rows, columns=["series", *_TIMES]), title, "ops and copies" if plan.transfers else "ops"
 
 

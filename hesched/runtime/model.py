@@ -103,7 +103,8 @@ class CompiledModel:
         than the plan has lanes. An error is raised in its frame's turn, and ends the stream but not the model.
         """
         source = checked_stream(frames, in_flight)
-        (overlap,) = overlaps_of([self.program], [in_flight or default_in_flight(len(self.program.lanes))])
+        lanes = self.program.online.lanes() if self.program.online else len(self.program.lanes)
+        (overlap,) = overlaps_of([self.program], [in_flight or default_in_flight(lanes)])
         require(not self._is_closed, "this model is closed")
         require_room([self.program], f"streaming {self.program.graph.name}", overlaps=[overlap])
         return self._streamed(source, Flight(overlap))

@@ -5,7 +5,7 @@ hundreds of words, and every helper takes about a second to compile. A call from
 takes tens of microseconds.
 """
 
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import numba
 import numpy as np
@@ -57,6 +57,9 @@ class _Held:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._value, name)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("the state of a run cannot be copied or pickled, since compiled code knows it by its address")
 
 
 @intrinsic

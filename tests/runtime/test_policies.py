@@ -1,5 +1,6 @@
 """Online policies in real runs."""
 
+import copy
 import threading
 from collections import Counter
 from dataclasses import replace
@@ -14,6 +15,7 @@ from hesched.compiler.program import LayoutChange, Permute
 from hesched.graph.feeds import random_feeds
 from hesched.profiling.problems import unmeasured_problem
 from hesched.runtime.model import Tracing, trace_of
+from hesched.scheduling.model.frames import Demand
 from hesched.scheduling.model.pools import NoRoomError
 from tests.support.faults import tamper
 from tests.support.models import Builder, assert_close, inception_block, random_model, residual_network
@@ -58,6 +60,15 @@ def test_memory_is_safe_whatever_a_policy_does(islands, seed):
         assert list(find_hazards(model.program)) == []
         for feeds in (random_feeds(graph, number) for number in range(4)):
             assert_close(model.execute(feeds, poisoned=True).outputs, hs.interpret(graph, feeds))
+
+
+@pytest.mark.parametrize("axis", ["channels", "rows"])
+def test_memory_is_safe_for_the_parts_of_split_ops(graph, islands, axis):
+    rows = {op.name: {"rows": [2, op.output.shape[2] - 2]} for op in graph.ops if op.name in ("stem", "wide")}
+    plan = policy_plan(graph, islands, restless(0), sizes=rows if axis == "rows" else {"stem": [4, 4]})
+    with hs.compile(graph, islands, plan) as model:
+        assert list(find_hazards(model.program)) == []
+        assert_streams(model, graph, in_flight=2)
 
 
 def test_layouts_are_changed_and_copies_made_on_demand(graph, islands):
@@ -250,6 +261,64 @@ def test_a_problem_that_lacks_one_of_the_graphs_edges_is_refused(three_lanes):
     plan = hs.schedule(replace(problem, graph=replace(problem.graph, items=fewer, operands=())), "eager")
     with pytest.raises(hs.PlanError, match=r"other tensors or layouts for .*'0.2'"):
         hs.compile(graph, three_lanes, plan)
+
+
+@pytest.mark.parametrize("edit", [{"memory": np.array([0, 0, 1, 1])}, {"own_copying": frozenset({3})}])
+def test_a_problem_with_other_memories_than_the_platform_is_refused(graph, islands, edit):
+    problem = unmeasured_problem(graph, islands)
+    plan = hs.schedule(replace(problem, machine=replace(problem.machine, **edit)), "eager")
+    with pytest.raises(hs.PlanError, match="another memory or way of copying for cpu2"):
+        hs.compile(graph, islands, plan)
+
+
+def test_a_problem_in_which_an_op_follows_another_operands_layout_is_refused(islands):
+    build = Builder()
+    x = build.input("x", (1, 4, 6, 6))
+    total = build.node("Max", build.node("Conv", x, build.weights(4, 4, 1, 1)), x, name="max")
+    graph = hs.load_graph(build.model(build.node("Conv", total, build.weights(4, 4, 1, 1))))
+    problem = unmeasured_problem(graph, islands)
+    task, leader = problem.graph.index("max"), problem.costs.layouts.leader.copy()
+    (leader[task],) = set(problem.graph.reads(task)) - {leader[task]}
+    costs = replace(problem.costs, layouts=problem.costs.layouts._replace(leader=leader))
+    with pytest.raises(hs.PlanError, match=r"other tensors or layouts for .*'max'"):
+        hs.compile(graph, islands, hs.schedule(replace(problem, costs=costs), "eager"))
+
+
+def test_a_problem_from_its_file_runs_under_a_policy(graph, islands):
+    unmeasured_problem(graph, islands).save("problem.json")
+    with hs.compile(graph, islands, hs.schedule(hs.load_problem("problem.json"), "eager")) as model:
+        assert_close(model.run(feeds := random_feeds(graph)), hs.interpret(graph, feeds))
+
+
+def test_a_stream_has_as_many_seats_as_its_prediction(graph, islands):
+    plan = policy_plan(graph, islands, "dmda")
+    with hs.compile(graph, islands, plan) as model:
+        list(model.stream([random_feeds(graph)]))
+        assert len(model._lanes.seats) == Demand().sources(plan)[0].in_flight == 4 + 3 + 1
+
+
+def test_a_policy_cannot_copy_its_state(three_lanes):
+    with pytest.raises(hs.HeschedError, match="the state of a run cannot be copied"):
+        policy_plan(fan(2), three_lanes, hs.policy("copying")(lambda problem, state: copy.deepcopy(state)))
+
+
+def test_charts_take_a_trace_that_strays_from_its_plan(graph, islands):
+    homes = {}
+
+    @hs.policy("fickle")
+    def fickle(problem, state):
+        for task in state.ready:
+            state.place(task, homes.get(problem.tasks[task], "cpu0"))
+
+    plan = policy_plan(graph, islands, fickle)
+    homes["wide"] = "cpu2"
+    with hs.compile(graph, islands, plan) as model:
+        trace = traced(model, plan, random_feeds(graph))
+    assert "Left out: 1 of the 10 ops" in hs.plot_predictions(plan, trace).axes[0].get_title("left")
+    rows = hs.gantt(plan, trace, problem=plan.policy.problem).axes[0].get_yticklabels()
+    assert [row.get_text() for row in rows].count("host → right") == 1
+    with pytest.raises(hs.PlanError, match="the trace is not of this plan"):
+        hs.plot_predictions(plan, replace(trace, tasks=trace.tasks[1:]))
 
 
 def test_a_graph_without_ops(three_lanes):

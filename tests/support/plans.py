@@ -28,9 +28,10 @@ def random_plan(graph, platform, seed, executor="parallel", sizes=None):
     return checked_plan(problem, placement, "random")
 
 
-def policy_plan(graph, platform, policy, seed=0):
+def policy_plan(graph, platform, policy, seed=0, sizes=None):
     """Costs are drawn at random, and every other device shuns the first backend, so that layouts differ."""
-    problem, random = unmeasured_problem(graph, platform), np.random.default_rng(seed)
+    rewrites = (*DEFAULT_REWRITES, with_argument("split", sizes)) if sizes else DEFAULT_REWRITES
+    problem, random = unmeasured_problem(graph, platform, rewrites), np.random.default_rng(seed)
     table = problem.costs.table * random.uniform(1e-5, 2e-5, problem.costs.table.shape)
     table[:, 1::2, 0] *= 1e3
     return hs.schedule(replace(problem, costs=replace(problem.costs, table=table)), policy)

@@ -46,7 +46,8 @@ function showBar(layout, schedule, bar, x) {
     const { lane, index } = twin, start = lane.row.start[index], length = lane.row.length[index];
     const [took, from, to] = [length, start, start + length].map((time) => formatTime(schedule, time));
     const critical = lane.row.critical.includes(index) ? ", on the critical path" : "";
-    lines.push(`${panel.heading}: ${took}, from ${from} to ${to}${critical}`);
+    const place = row.isLink || lane.row.label === row.label ? "" : ` on ${lane.row.label}`; // A policy moved it.
+    lines.push(`${panel.heading}${place}: ${took}, from ${from} to ${to}${critical}`);
     const span = spanOf(layout, lane.row, index);
     if (span) chart.append(element("path", { class: "hovered", d: outline([span], lane.top + 3, lane.height - 8) }));
   }

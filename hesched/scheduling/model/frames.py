@@ -12,7 +12,6 @@ A stream without a rate drops nothing. Its next frame is taken as soon as there 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -151,10 +150,9 @@ def _require_positive(name: str, value: object) -> None:
 
 
 def _lanes(plan: Plan, prefix: str) -> int:
+    if plan.policy:
+        return int(plan.policy.lanes(prefix))
     devices = {slot.device for slot in plan.work if slot.name.startswith(prefix)}
-    if plan.policy:  # With more frames to work on, it also turns to devices that one frame leaves idle.
-        own = plan.policy.cost[[name.startswith(prefix) for name in plan.policy.problem.tasks]]
-        devices = set(compress(plan.devices, np.isfinite(own).any(axis=0)))
     links = {copy.link for copy in plan.transfers if copy.name.startswith(prefix)}
     return min(len(devices), 1) if executor_named(plan.executor).has_one_lane else len(devices) + len(links)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hesched.scheduling.budget import check_time
-from hesched.scheduling.model import PARALLEL, Floats, Indices, Placement, Plan, Problem, ranks_of
+from hesched.scheduling.model import HOST, PARALLEL, Floats, Indices, Placement, Plan, Problem, ranks_of
 from hesched.scheduling.model.backends import usual_backends
 from hesched.scheduling.model.plan import FETCHES, Fetch
 from hesched.scheduling.online.openings import linked_devices, open_devices
@@ -91,6 +91,16 @@ class Online:
         for task, device in np.argwhere(np.isfinite(self.cost)).tolist():
             backend = problem.backends[self.backend[task, device]] if problem.backends else None
             yield problem.tasks[task], problem.devices[device], backend
+
+    def lanes(self, prefix: str = "") -> int:
+        """Those that frames of the tasks with this prefix can keep busy: the devices, and a link to each memory.
+
+        With more frames to work on, a policy also turns to devices that one frame leaves idle.
+        """
+        own = self.cost[[name.startswith(prefix) for name in self.problem.tasks]]
+        is_open = np.isfinite(own).any(axis=0)
+        memories = {HOST, *self.problem.machine.memory[is_open].tolist()}
+        return int(is_open.sum()) + (len(memories) if len(memories) > 1 else 0)
 
     def knowledge(self, seats: int = 1) -> Knowledge:
         return Knowledge.of(self.problem, self.policy.rules, self.cost, self.backend, self.level, seats)
