@@ -18,7 +18,8 @@ import numpy as np
 from hesched.scheduling.model import NONE, Copies, Floats, Placement, Plan, Problem, listed_copies
 from hesched.scheduling.simulation import timing
 from hesched.scheduling.simulation.checker import check
-from hesched.scheduling.simulation.events import WAIT, Simulation
+from hesched.scheduling.simulation.event_progress import WAIT
+from hesched.scheduling.simulation.events import Simulation
 from hesched.scheduling.simulation.simulator import decisions_of, simulated
 from hesched.scheduling.simulation.timing import DECISION, Hold, Holds, Inputs, Slot
 from hesched.support.errors import PlanError

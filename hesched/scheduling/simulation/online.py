@@ -6,10 +6,10 @@ import numpy as np
 
 from hesched.scheduling.model import Floats, Indices, Placement, Problem
 from hesched.scheduling.model.plan import FETCHES
+from hesched.scheduling.simulation.event_orders import Truth
 from hesched.scheduling.simulation.events import (
     OnlineRun,
     Simulation,
-    Truth,
     online_makespan,
     online_progress,
     outcome,
