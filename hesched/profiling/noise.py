@@ -7,6 +7,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from hesched.exectime import ExecTime, Key
+from hesched.profiling.scale import are_enough
 from hesched.scheduling.model import Floats, Index, Problem
 from hesched.scheduling.model.machine import Slowdown
 from hesched.support.errors import InputError, located, require, require_type
@@ -89,10 +90,11 @@ def factors(spread: float, random: np.random.Generator, shape: tuple[int, ...]) 
 
 
 def sample_factors(problem: Problem, db: ExecTime, place: tuple[int, int, int]) -> Floats:
-    """For a task, a device and a backend: the calm samples, over their median."""
+    """For a task, a device and a backend: the samples over their median, and only calm ones if those are enough."""
     require(place in problem.costs.timings, "only a problem that build_problem has just made knows its samples")
     batches = [x for x in db.batches(Key._make(problem.costs.timings[place])) if not x.is_superseded]
-    samples = [seconds for x in [x for x in batches if not x.is_disturbed] or batches for seconds in x.seconds]
+    calm = [x for x in batches if not x.is_disturbed]
+    samples = [seconds for x in (calm if are_enough(calm) else batches) for seconds in x.seconds]
     require(samples, f"{db.path} has no samples of {problem.tasks[place[0]]!r}")
     median = np.median(samples)
     return np.array(samples) / median if median else np.ones(1)

@@ -47,7 +47,7 @@ class Scale:
 
     def is_sound(self, key: Key) -> bool:
         """Whether a time can do without samples that are disturbed or on another scale."""
-        return _are_enough(self._sound(key))
+        return are_enough(self._sound(key))
 
     @property
     def wander(self) -> float:
@@ -63,13 +63,13 @@ class Scale:
         return max(self.yardstick_s / usual - 1, 0.0) if self.yardstick_s and usual else 0.0
 
     def _usable(self, key: Key) -> list[Batch]:
-        if _are_enough(sound := self._sound(key)):
+        if are_enough(sound := self._sound(key)):
             return sound
         batches = self._counting(key)
         if not self._yardstick.is_like(key):  # Nothing says by how much these were slowed.
             return [_faster_half(batch) if batch.is_disturbed else batch for batch in batches]
         paced = [batch for batch in batches if batch.id in self._paces]
-        return paced if _are_enough(paced) else batches
+        return paced if are_enough(paced) else batches
 
     def _counting(self, key: Key) -> list[Batch]:
         return [batch for batch in self._batches(key) if not batch.is_superseded]
@@ -79,7 +79,7 @@ class Scale:
         return [batch for batch in calm if batch.id in self._paces] if self._yardstick.is_like(key) else calm
 
 
-def _are_enough(batches: list[Batch]) -> bool:
+def are_enough(batches: list[Batch]) -> bool:
     return sum(len(batch.seconds) for batch in batches) >= _FEWEST_SOUND
 
 
