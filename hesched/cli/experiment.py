@@ -21,11 +21,13 @@ if TYPE_CHECKING:
     from hesched.experiment.adversary import WorstCase
     from hesched.experiment.config.design import Design
 
-_MOST_FAULTS_SHOWN = 5
+_MOST_FAULTS_SHOWN, _MOST_TASKS_SHOWN = 5, 50
 
 
 def experiment(
-    config: Annotated[Path, Argument(metavar="CONFIG", help="A TOML or YAML file of workloads and schedulers.")],
+    config: Annotated[
+        Path, Argument(metavar="CONFIG", help="A TOML or YAML file of workloads and schedulers, or a bundle.")
+    ],
     out: Annotated[
         Path, Option("--out", metavar="DIR", help="Where the results go. Cases that it already holds are not run.")
     ] = options.DEFAULT_OUT,
@@ -45,51 +47,76 @@ def experiment(
         str | None,
         Option(metavar="TIME,...", help="For the makespan, under energy or tardiness, in place of the config's."),
     ] = None,
+    bundle: Annotated[
+        bool, Option("--bundle", help="Also write bundle.zip, from which another machine gets the same results.")
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Every scheduler of a config on every workload, into results.csv and report.html. It resumes after a kill."""
+    from hesched.experiment.bundle.archive import unpacked
     from hesched.experiment.config.design import load_design
+    from hesched.experiment.execution.bundling import caveats, require_bundleable
     from hesched.experiment.execution.runner import run_design
-    from hesched.experiment.results import REPORT_FILE, TABLE_FILE
+    from hesched.experiment.results import BUNDLE_FILE, REPORT_FILE, TABLE_FILE
     from hesched.files.reading import parse
     from hesched.scheduling.specs import Aim
 
     with located("--deadline"):
         deadlines = None if deadline is None else [parse(float, each) for each in deadline.split(",")]
     objectives = None if objective is None else [each.strip() for each in objective.split(",")]
-    design = load_design(config, out, note, Aim(objectives, deadlines))
-    size = _size(design)
-    executed = f", {size['executed']} executed" if size["executed"] else ""
-    repeats = f" × {_counted(size['repeats'], 'repeat')}" if design.is_drawn else ""
-    say(
-        f"{design.config.name}: {_counted(len(design), 'case')}{executed} "
-        f"({_counted(len(design.instances), 'problem')} × {_counted(len(design.contenders), 'scheduler')}{repeats})"
-    )
-    if dry_run:
-        if as_json:
-            print_json(size)
-        return
-
-    try:
-        results, reused = run_design(design, out, workers=workers, cluster=cluster, retry=retry, progress=True)
-    except KeyboardInterrupt as interrupt:
-        note(" ".join([*getattr(interrupt, "__notes__", ["Stopped."]), "The same command resumes."]))
-        raise
+    with unpacked(config) as source:
+        design = load_design(source.config, out, note, Aim(objectives, deadlines))
+        size = _size(design)
+        _print_size(design, size)
+        if dry_run:
+            if bundle:
+                require_bundleable(design)
+            if as_json:
+                print_json(size)
+            return
+        try:
+            results, reused = run_design(
+                design, out, workers=workers, cluster=cluster, retry=retry, progress=True, bundle=bundle
+            )
+        except KeyboardInterrupt as interrupt:
+            note(" ".join([*getattr(interrupt, "__notes__", ["Stopped."]), "The same command resumes."]))
+            raise
     failed = results[results["status"] != "ok"]
     files = {"results_file": str(out / TABLE_FILE), "report_file": str(out / REPORT_FILE)}
+    counts = {"ran": len(results) - reused, "reused": reused, "failed": len(failed)}
+    if bundle:
+        files["bundle_file"] = str(out / BUNDLE_FILE)
+    if source.original is not None and objective is None and deadline is None:
+        counts["differing"] = source.differing_rows(results)
     if as_json:
-        print_json(size | {"ran": len(results) - reused, "reused": reused, "failed": len(failed)} | files)
+        print_json(size | counts | files)
     else:
         _print_summary(results)
         _print_faults(failed)
         if disputed := int(results["second_opinion"].eq("differs").sum()):
             say(f"A second opinion DIFFERS from {_counted(disputed, 'plan')}: see second_opinion in {TABLE_FILE}.")
-        say(f"Ran {_counted(len(results) - reused, 'case')} and reused {reused}. Wrote {' and '.join(files.values())}")
+        if differing := counts.get("differing"):
+            say(f"{differing} of {len(results)} rows DIFFER from the bundle's own. {' '.join(source.caveats)}")
+        elif differing == 0:
+            say("Every row has the figures of the bundle's own results.")
+        if bundle:
+            say(f"What the bundle cannot repeat: {' '.join(caveats(design))}")
+        say(f"Ran {_counted(counts['ran'], 'case')} and reused {reused}. Wrote {' and '.join(files.values())}")
     raise Exit(1 if results["valid"].eq(False).any() else 0)
 
 
 def _counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def _print_size(design: "Design", size: dict[str, Any]) -> None:
+    executed = f", {size['executed']} executed" if size["executed"] else ""
+    factors = [_counted(len(design.instances), "problem"), _counted(len(design.labels), "scheduler")]
+    if len(design.contenders) > len(design.labels):
+        factors[1] = f"{len(design.contenders)} runs of {factors[1]}"
+    if design.is_drawn:
+        factors.append(_counted(size["repeats"], "repeat"))
+    say(f"{design.config.name}: {_counted(len(design), 'case')}{executed} ({' × '.join(factors)})")
 
 
 def _size(design: "Design") -> dict[str, Any]:
@@ -98,7 +125,7 @@ def _size(design: "Design") -> dict[str, Any]:
         "cases": len(design),
         "problems": len(design.instances),
         "executed": sum(map(design.is_executed, design.instances)) * len(design.contenders),
-        "schedulers": [str(contender.label) for contender in design.contenders],
+        "schedulers": design.labels,
         "swept": design.swept,
         **({"repeats": design.config.settings.draws} if design.is_drawn else {}),
     }
@@ -116,7 +143,7 @@ def _print_summary(results: "pd.DataFrame") -> None:
 
 def _print_ranking(results: "pd.DataFrame", figure: str) -> None:
     from hesched.experiment.analysis.statistics import missed_deadlines, on_time
-    from hesched.experiment.results import has_draws
+    from hesched.experiment.results import SCHEDULER_SEED, has_draws
 
     predicted = hs.ratios(results, figure)
     rankings = {figure: predicted}
@@ -130,6 +157,8 @@ def _print_ranking(results: "pd.DataFrame", figure: str) -> None:
     tallies, remarks = {}, []
     if has_draws(results):
         remarks.append("The true times are drawn. A problem counts once, with the mean of its repeats.")
+    if SCHEDULER_SEED in results and SCHEDULER_SEED not in results.attrs.get("swept", ()):
+        remarks.append("A scheduler that is repeated over seeds counts with its mean on each problem.")
     if figure == "tardiness":
         tallies["on time"] = on_time(results)
         remarks.append("Being late where another scheduler is on time has an infinite ratio.")
@@ -206,6 +235,9 @@ def adversary(
         Path, Option("--out", metavar="PATH", help="A folder, or a problem file that ends in .json.")
     ] = options.DEFAULT_OUT,
     seed: Annotated[int, Option("--seed", min=0, help="Seeds the search.")] = 0,
+    start: Annotated[
+        Path | None, Option(metavar="FILE", help="A problem or task graph to start from. Its tasks and machine stay.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Find a small problem on which one scheduler does worst against another."""
@@ -214,9 +246,18 @@ def adversary(
     files = {"problem_file": out / "worst-case.json", "chart_file": out / "worst-case.png"}
     if out.suffix.lower() == ".json" and not out.is_dir():
         files = {"problem_file": out}
-    prepare_outputs(files.values(), [])
+    prepare_outputs(files.values(), [start])
+    given = None if start is None else hs.load_problem(start)
     found = hs.find_worst_case(
-        first, second, tasks=tasks, devices=devices, max_cost=max_cost, steps=steps, seed=seed, progress=True
+        first,
+        second,
+        tasks=tasks,
+        devices=devices,
+        max_cost=max_cost,
+        steps=steps,
+        seed=seed,
+        progress=True,
+        start=given,
     )
     found.problem.save(files["problem_file"])
     if "chart_file" in files:
@@ -226,26 +267,31 @@ def adversary(
         plans = {"first": found.first.to_dict(), "second": found.second.to_dict()}
         print_json({"ratio": found.ratio, **{name: str(path) for name, path in files.items()}, **plans})
     else:
-        _print_case(found)
+        _print_case(found, "transfer" if start is None else "size")
         say(f"Wrote {', '.join(map(str, files.values()))}")
 
 
-def _print_case(found: "WorstCase") -> None:
+def _print_case(found: "WorstCase", amount: str) -> None:
     problem, first, second = found
     if found.ratio <= 1:
         say(f"No problem was found on which {first.scheduler} is slower than {second.scheduler}.")
         return
+    if len(problem.tasks) <= _MOST_TASKS_SHOWN:
+        _print_tasks(found, amount)
+    makespans = f"{first.scheduler} takes {first.makespan:g} and {second.scheduler} {second.makespan:g}"
+    say(f"{makespans}: a ratio of {found.ratio:.3f}.")
+
+
+def _print_tasks(found: "WorstCase", amount: str) -> None:
+    problem, first, second = found
     homes = [{slot.name: f"{slot.device} at {slot.start:g}" for slot in plan.tasks} for plan in (first, second)]
     rows = []
     for task, name in enumerate(problem.tasks):
         items = problem.graph.items
-        after = ", ".join(
-            f"{problem.tasks[items.producer[item]]} ({items.size[item]:g})" for item in problem.graph.reads(task)
-        )
+        computed = (item for item in problem.graph.reads(task) if items.producer[item] >= 0)
+        after = ", ".join(f"{problem.tasks[items.producer[item]]} ({items.size[item]:g})" for item in computed)
         rows.append([name, *(f"{cost:g}" for cost in problem.cost[task]), after, *(home[name] for home in homes)])
     print_table(
-        ["task", *problem.devices, "after (transfer)", first.scheduler, second.scheduler], rows, problem.devices
+        ["task", *problem.devices, f"after ({amount})", first.scheduler, second.scheduler], rows, problem.devices
     )
     say()
-    makespans = f"{first.scheduler} takes {first.makespan:g} and {second.scheduler} {second.makespan:g}"
-    say(f"{makespans}: a ratio of {found.ratio:.3f}.")

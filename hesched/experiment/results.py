@@ -20,7 +20,8 @@ from hesched.support.errors import InputError, located, require, warn
 
 VERSION = 1
 TABLE_FILE, ABOUT_FILE, REPORT_FILE = "results.csv", "experiment.json", "report.html"
-FILES = (TABLE_FILE, ABOUT_FILE, REPORT_FILE, store.FILE)
+BUNDLE_FILE = "bundle.zip"
+FILES = (TABLE_FILE, ABOUT_FILE, REPORT_FILE, BUNDLE_FILE, store.FILE)
 
 NAMING = ("case", "problem", "workload", "instance", "platform", "scheduler")
 SCHEDULED = ("status", "makespan", "lower_bound", "slr", "speedup", "efficiency", "scheduling_s", "emulated")
@@ -31,6 +32,8 @@ _FIGURES = (*SCHEDULED, *EXECUTED, "imported", *JUDGED)
 COLUMNS = (*NAMING, *_FIGURES)
 DRAWN = ("repeat", "noise_seed")
 """Only an experiment with noise has these. In another, such a column is a user's option."""
+SCHEDULER_SEED = "scheduler_seed"
+"""Only an experiment that repeats a scheduler over seeds has it."""
 
 _TEXT = (
     *("case", "problem", "workload", "platform", "scheduler", "status"),
@@ -54,6 +57,8 @@ class About(BaseModel):
     swept: list[str] = []
     scenario: list[str] = []
     """The swept columns that say what is true, where the schedulers saw only estimates."""
+    further: list[str] = []
+    """The last columns, which hold numbers: the seeds of repeated schedulers, and the user's metrics."""
     text_columns: list[str] = []
     """The swept columns whose values are text, even where they look like numbers."""
     versions: dict[str, str] = {}
@@ -89,7 +94,9 @@ def objectives_of(results: pd.DataFrame) -> "pd.Series[str]":
 
 
 def write_results(folder: Path, about: About, rows: Iterable[Mapping[str, Any]]) -> None:
-    columns = list(dict.fromkeys([*NAMING, *about.swept, *(DRAWN if about.is_drawn else ()), *_FIGURES]))
+    columns = list(
+        dict.fromkeys([*NAMING, *about.swept, *(DRAWN if about.is_drawn else ()), *_FIGURES, *about.further])
+    )
     with replacing(folder / TABLE_FILE) as draft:
         fill_sheet(draft, columns, (map(row.get, columns) for row in rows))
         write_json(folder / ABOUT_FILE, about.model_dump())
@@ -116,7 +123,7 @@ def load_results(folder: PathLike) -> pd.DataFrame:
             f"The sweep was stopped, and {about.unfinished:,} cases have no row; run it again to resume"
         )
     frame.attrs.update({key: getattr(about, key) for key in ("name", "config", "versions", "hardware")})
-    own = [*COLUMNS, *(DRAWN if has_draws(frame) else ())]
+    own = [*COLUMNS, *about.further, *(DRAWN if has_draws(frame) else ())]
     frame.attrs["swept"] = [name for name in about.swept or frame.columns.difference(own, sort=False) if name in frame]
     frame.attrs["schedulers"] = frame["scheduler"].unique().tolist()
     return frame
@@ -132,7 +139,7 @@ def _frame(sheet: Sheet, about: About) -> pd.DataFrame:
     require(twice is None, f"two columns are named {twice!r}")
     sheet.require_full_rows()
     lines = [row.line for row in sheet.rows]
-    numeric = {*_NUMBERS, *about.swept} - set(about.text_columns)
+    numeric = {*_NUMBERS, *about.swept, *about.further} - set(about.text_columns)
     text_columns = {*_TEXT} - set(about.swept) | set(about.text_columns)
     number = Numbers(sheet, (column for column, name in enumerate(names) if name in numeric))
     columns = {}

@@ -2,62 +2,35 @@
 
 A plan is kept as its scheduler's decisions, from which the simulator makes it again. Only the plan of an online
 policy may have to be kept whole. Every blob is compressed JSON.
-
-A stored case is reused only under the code that made it, so the hashes of that code are here too.
 """
 
 import fcntl
 import json
-import platform
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hesched import version
-from hesched.devices.cpu import core_hardware, usable_cores
+from hesched.experiment.documents import BELIEVED_KEY, perturbed, problem_of
 from hesched.files import sqlite
 from hesched.files.reading import parse
-from hesched.profiling import noise
 from hesched.scheduling.model import Placement, Plan, Problem, Trace
 from hesched.scheduling.model.plan import with_tuples
 from hesched.scheduling.plans import checked_plan
 from hesched.support import limits
-from hesched.support.digests import digest, file_digest
 from hesched.support.errors import InputError, PlanError, located, require
-from hesched.workloads.generators import generate
 
 FILE, LOCK_FILE = "cases.db", ".lock"
-AIM_KEY = "aim"
-"""Of a stored problem: its objective and deadline, which a problem file does not hold."""
-BELIEVED_KEY = "believed"
-"""Of a stored problem that was drawn: the id of the one that it was drawn from. Its other keys say how."""
 
 _PIECE_BYTES = 1 << 14
 """No piece of a zlib stream unpacks to more than about a thousand times its size."""
 _BYTES_A_CHARACTER = 4
 """The least that JSON takes in memory while it is read: as bytes, as text, and as values."""
-_PACKAGE = Path(__file__).parents[1]
-_LIBRARIES = (
-    "numpy",
-    "scipy",
-    "numba",
-    "onnx",
-    "onnxruntime",
-    "ai-edge-litert",
-    "pandas",
-    "ortools",
-    "distributed",
-    "cupy-cuda12x",
-    "cupy-cuda13x",
-)
 
 _VERSION_1 = (
     "CREATE TABLE problems (id TEXT PRIMARY KEY, document BLOB)",
@@ -73,10 +46,11 @@ _VERSION_4 = (
     "ALTER TABLE outcomes ADD COLUMN misses_deadline INTEGER",
 )
 _VERSION_5 = ("ALTER TABLE outcomes ADD COLUMN actual TEXT", "ALTER TABLE runs ADD COLUMN predicted_s REAL")
+_VERSION_6 = ("ALTER TABLE outcomes ADD COLUMN metrics TEXT",)
 SCHEMA = sqlite.Schema(
     "the store of an experiment",
     int.from_bytes(b"hesx"),
-    migrations=[_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5],
+    migrations=[_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5, _VERSION_6],
 )
 """To change the tables, append a migration: users' files were made by those that are here."""
 
@@ -104,6 +78,8 @@ class Outcome(NamedTuple):
     """``None`` unless the objective limits the makespan."""
     actual: str | None = None
     """The id of the problem whose times the plan has, if that is not the one that the scheduler saw."""
+    metrics: str | None = None
+    """The values of the user's own, by name, as JSON."""
 
     def plan(self, problem: Problem) -> Plan:
         """A placement that names no backends has the fastest of each device."""
@@ -252,25 +228,6 @@ def _unpacked(blob: bytes) -> Any:
             raise InputError(f"it is damaged: {error}") from error
 
 
-def problem_of(document: dict[str, Any]) -> Problem:
-    """A generated problem is stored as its generator and parameters, and any other as a problem file."""
-    if "generator" in document:
-        problem = generate(document["generator"], **document["parameters"]).under(document["executor"])
-        problem = contending(problem, document.get("contention"))
-    else:
-        problem = Problem.from_document({key: value for key, value in document.items() if key != AIM_KEY})
-    return problem.aiming_at(*document.get(AIM_KEY, [None]))
-
-
-def contending(problem: Problem, mode: str | None) -> Problem:
-    return problem if mode is None else problem.with_contention(mode)
-
-
-def perturbed(believed: Problem, how: dict[str, Any]) -> Problem:
-    spreads = noise.Noise(**how["noise"])
-    return noise.perturb(believed, spreads, how["seed"], slowdowns=how["slowdowns"], dropouts=how["dropouts"])
-
-
 def packed_plan(problem: Problem, plan: Plan) -> bytes:
     """A policy's decisions, which take a tenth of the room, unless they do not bring the same plan about again.
 
@@ -285,39 +242,3 @@ def packed_plan(problem: Problem, plan: Plan) -> bytes:
 
 def packed_placement(placement: Placement) -> bytes:
     return packed({name: np.asarray(value).tolist() for name, value in vars(placement).items() if value is not None})
-
-
-def planning_code() -> str:
-    """A hash of all of hesched that decides a plan. In a working copy, that changes more often than the version."""
-    return digest([version.__version__, _sources("scheduling"), _sources("workloads")])
-
-
-@cache
-def drawing_code() -> str:
-    """The same for what draws the true times. A seed's numbers may differ from one numpy to the next."""
-    return digest([file_digest(Path(noise.__file__)), np.__version__])
-
-
-def running_code() -> str:
-    """And for what executes a plan."""
-    return digest([_sources(folder) for folder in ("graph", "formats", "compiler", "backends", "runtime", "pipeline")])
-
-
-@cache
-def _sources(folder: str) -> str:
-    """The folder's files count whole. A hash of live code would have to import them all, the GPU's included."""
-    return digest([file_digest(path) for path in sorted((_PACKAGE / folder).rglob("*.py"))])
-
-
-def versions() -> dict[str, str]:
-    found = {"hesched": version.__version__, "python": platform.python_version()}
-    for library in _LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            found[library] = metadata.version(library)
-    return found
-
-
-@cache
-def hardware() -> str:
-    cores = usable_cores()
-    return f"{len(cores)} × {core_hardware(cores[0])}, {platform.system()} {platform.machine()}"

@@ -1,13 +1,15 @@
 """Running users' Python files."""
 
 import ast
+import inspect
 import runpy
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hesched.support.errors import require, users_code
+from hesched.support.errors import require, unknown, users_code
 
 
 def run_file(path: str) -> dict[str, Any]:
@@ -27,6 +29,21 @@ def run_file(path: str) -> dict[str, Any]:
         for name in sys.modules.keys() - known:
             if getattr(sys.modules[name], "__file__", None) in beside:
                 del sys.modules[name]
+
+
+def function_in(path: str, name: str) -> Callable[..., Any]:
+    defined = run_file(path)
+    if name not in defined:
+        raise unknown("function", name, (key for key, value in defined.items() if inspect.isfunction(value)))
+    function: Callable[..., Any] = defined[name]
+    require(callable(function), f"{name} must be a function, not {type(function).__name__}")
+    return function
+
+
+def file_and_name(written: str) -> tuple[str, str]:
+    file, _, name = written.rpartition("::")
+    require(file.endswith(".py") and name, f"a function in a file is written FILE.py::NAME, not {written!r}")
+    return file, name
 
 
 def imported_files(file: Path) -> set[Path]:

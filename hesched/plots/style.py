@@ -19,9 +19,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import cycle
+from numbers import Real
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+import numpy as np
 from matplotlib import font_manager, rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -38,7 +40,7 @@ from hesched.files.reading import PathLike
 from hesched.files.writing import replacing
 from hesched.scheduling.labels import Label
 from hesched.support.display import INK, PALETTE, shortened
-from hesched.support.errors import listing, located, require_type, unknown, warn
+from hesched.support.errors import listing, located, require, require_type, unknown, warn
 from hesched.support.units import printable
 
 if TYPE_CHECKING:  # A Gantt chart does not wait for pandas.
@@ -56,11 +58,17 @@ HATCHES = ("", "", "////", "....", "\\\\\\\\", "xxxx", "----", "++++")
 _LINE_COLOURS = tuple(colour for colour in PALETTE if colour != "#F0E442")
 """A yellow line cannot be seen on white."""
 _TITLE_LETTERS_AN_INCH = 12
+_PRINTED_INCHES = {"column": 3.3, "page": 7.0}
+"""They fit the two-column formats of the IEEE and the ACM."""
+_NARROWEST, _WIDEST = 2.0, 20.0
+_PRINTED_POINTS, _PRINTED_SMALL_POINTS = 8, 7
+_PRINTED_LETTERS_AN_INCH, _LETTERS_A_HANDLE = 16, 7
 _SAVING: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "hesched", "pdf.fonttype": 42}
 """Text can be searched and edited, and publishers refuse the Type 3 fonts that are matplotlib's default."""
 _UNDATED: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
 """No font draws these, and XML cannot hold most of them."""
+_MISSING_GLYPH = "Glyph .* missing from|Matplotlib currently does not support"
 _PLACEHOLDERS = "Last Resort"
 """The start of the name of matplotlib's font of boxes, which claims every letter."""
 
@@ -118,22 +126,84 @@ def set_log_ticks(axis: Axis, multiples: Sequence[float]) -> None:
 
 
 @contextmanager
-def chart(ax: Axes | None, path: PathLike | None, size: tuple[float, float] = (6.4, 4.0)) -> Iterator[Axes]:
-    """The axes to draw on: the caller's, or new ones of ``size`` inches.
+def chart(
+    ax: Axes | None,
+    path: PathLike | None,
+    size: tuple[float, float] = (6.4, 4.0),
+    printed: tuple[float, float] | None = None,
+) -> Iterator[Axes]:
+    """The axes to draw on: the caller's, or new ones of ``size`` inches, or else of the size ``printed`` in a paper.
 
     Afterwards all their words are set as plain text and, with ``path``, the figure is saved.
     """
     if path is not None:
         _format_of(path)
+    require(ax is None or printed is None, "width sets the size of a new figure, so give either width or ax")
     if ax is None:
-        ax = new_figure(size, is_shown=path is None).subplots()
+        ax = new_figure(printed or size, is_shown=path is None).subplots()
     require_type("ax", ax, Axes)
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)
     yield ax
-    _set_as_text(ax)
+    if printed:
+        _move_legend_below(ax)
+    _set_as_text(ax, figure_of(ax).legends if printed else ())
+    if printed:
+        _fit_for_print(ax)
     if path is not None:
         save_figure(figure_of(ax), path)
+
+
+def printed_size(width: str | float | None, height: float | None = None) -> tuple[float, float] | None:
+    """In inches and without the legend, for a figure that goes into a paper unscaled."""
+    if width is None:
+        return None
+    inches = _PRINTED_INCHES.get(width) if isinstance(width, str) else width
+    is_sound = isinstance(inches, Real) and _NARROWEST <= float(inches) <= _WIDEST
+    require(is_sound, f"width is 'column', 'page', or inches from {_NARROWEST:g} to {_WIDEST:g}, not {width!r}")
+    assert inches
+    return inches, height or min(0.65 * inches, 2.8)
+
+
+def _move_legend_below(ax: Axes) -> None:
+    """Beside the axes, it would take half of a column."""
+    if not (legend := ax.get_legend()):
+        return
+    figure, labels = figure_of(ax), [text.get_text() for text in legend.get_texts()]
+    room = int(figure.get_figwidth() * _PRINTED_LETTERS_AN_INCH)
+    lengths = [len(label) + _LETTERS_A_HANDLE for label in labels]
+    fitting = (n for n in range(len(labels), 0, -1) if sum(map(max, np.array_split(lengths, n))) <= room)
+    legend.remove()
+    figure.legend(
+        [handle for handle in legend.legend_handles if handle],
+        [textwrap.fill(label, room - _LETTERS_A_HANDLE) for label in labels],
+        loc="outside lower center",
+        ncols=next(fitting, 1),
+        frameon=False,
+        fontsize=_PRINTED_SMALL_POINTS,
+        handlelength=2.8,
+        columnspacing=1.0,
+        borderpad=0,
+    )
+
+
+def _fit_for_print(ax: Axes) -> None:
+    """Set the words at a caption's size, and break the lines that are longer than their side of the axes."""
+    figure = figure_of(ax)
+    ax.tick_params(which="both", labelsize=_PRINTED_SMALL_POINTS)
+    for text in ax.findobj(Text):
+        text.set_fontsize(min(float(text.get_fontsize()), _PRINTED_POINTS))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _MISSING_GLYPH)
+        below = sum(legend.get_window_extent().height for legend in figure.legends)
+        figure.set_figheight(figure.get_figheight() + below / figure.dpi)
+        names = ax.yaxis.get_tightbbox()
+    across = figure.get_figwidth() - (names.width / figure.dpi if names else 0.0) - 0.2
+    up = figure.get_figheight() - below / figure.dpi - 0.4
+    heading = ax.set_title(ax.get_title("left"), loc="left", size=_PRINTED_POINTS)
+    for text, inches in ((heading, across), (ax.xaxis.label, across), (ax.yaxis.label, up)):
+        letters = max(_PRINTED_LETTERS_AN_INCH, int(inches * _PRINTED_LETTERS_AN_INCH))
+        text.set_text(textwrap.fill(" ".join(text.get_text().split()), letters))
 
 
 def new_figure(size: tuple[float, float], is_shown: bool = False) -> Figure:
@@ -185,14 +255,14 @@ def _format_of(path: PathLike) -> str:
 
 def _write(figure: Figure, target: Path | IO[bytes], extension: str) -> None:
     with rc_context(_SAVING), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        warnings.filterwarnings("ignore", _MISSING_GLYPH)
         figure.savefig(target, format=extension, dpi=150, metadata=_UNDATED.get(extension))
 
 
-def _set_as_text(ax: Axes) -> None:
+def _set_as_text(ax: Axes, legends: Sequence[Artist]) -> None:
     """Treat all that is written on ``ax``, but for the numbers on its scales, as plain text."""
     undrawn: set[str] = set()
-    for text in _words(ax):
+    for text in (*_words(ax), *(text for legend in legends for text in legend.findobj(Text))):
         text.set(text=_without_controls(text.get_text()), parse_math=False, usetex=False)
         if not text.get_text().isascii():
             undrawn |= _add_fonts(text)

@@ -13,9 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from hesched.files.running import file_and_name
 from hesched.scheduling.model import Costs, Floats, Indices, Items, Links, Machine, Problem, TaskGraph
 from hesched.support import limits
 from hesched.support.errors import located, require, require_among, require_type
+from hesched.workloads.users_generators import UsersGenerator
 
 MEAN_COST = 100.0
 _TILE_KERNELS = ("potrf", "trsm", "syrk", "gemm")
@@ -44,7 +46,7 @@ def layered(
     tasks = require_count("tasks", tasks)
     _require_room(tasks, 0, devices)
     require_count("out_degree", out_degree)
-    _require_number("shape", shape)
+    require_number("shape", shape)
     require(shape > 0, "shape must be above 0")
     require(height in ("fixed", "drawn"), f"height must be 'fixed' or 'drawn', not {height!r}")
     jump = min(require_count("jump", jump), tasks)
@@ -60,7 +62,7 @@ def layered(
         if jump > 1:
             source, target = _lengthened(source, target, widths, jump, random)
     else:
-        _require_number("density", density, 1)
+        require_number("density", density, 1)
         source, target = _daggen_edges(widths, density, jump, random)
     return _costed(_numbered(tasks), source, target, devices, ccr, heterogeneity, random)
 
@@ -221,12 +223,17 @@ LATER_DEFAULTS = (("height", "fixed"), ("density", None), ("jump", 1))
 
 
 def generate(name: str, /, **parameters: object) -> Problem:
-    """A problem from the named generator. The same parameters and ``seed`` give the same problem.
+    """A problem from the named generator, or from ``"file.py::name"``. The same parameters and ``seed`` repeat it.
 
     With a ``platform`` whose devices have ``costs``, those and its links take the place of drawn ones. ``item_bytes``
     is then the mean size of what one task passes to another. ``contention`` is as in ``Problem.with_contention``.
     """
     require_type("name", name, str)
+    if is_users(name):
+        with located(name):
+            mode: Any = parameters.pop("contention", None)
+            seed = require_count("seed", parameters.pop("seed", 0), 0)
+            return UsersGenerator(*file_and_name(name))(seed, **parameters).with_contention(mode)
     require_among("generator", name, GENERATORS)
     known = inspect.signature(GENERATORS[name]).parameters
     with located(name):
@@ -245,13 +252,17 @@ def generate(name: str, /, **parameters: object) -> Problem:
         return problem.with_contention(contention)
 
 
+def is_users(generator: str) -> bool:
+    return "::" in generator or generator.endswith(".py")
+
+
 def _on_platform(name: str, drawn: Problem, source: Any, item_bytes: Any) -> Problem:
     from hesched.devices.loading import load_platform
     from hesched.workloads.on_platform import on_platform
 
     platform = load_platform(source)
     require(item_bytes is not None or len(platform.memories) == 1, "on a platform with links, it needs item_bytes")
-    _require_number("item_bytes", item_bytes or 0)
+    require_number("item_bytes", item_bytes or 0)
     return on_platform(name, drawn, platform, float(item_bytes or 0))
 
 
@@ -270,13 +281,12 @@ def _costed(
     Where an algorithm fixes each task's relative ``work``, its edges all carry the same amount. Otherwise both
     are drawn uniformly, from zero to twice their mean.
     """
-    _require_number("ccr", ccr)
-    _require_number("heterogeneity", heterogeneity, 2)
+    require_number("ccr", ccr)
     if work is None:
         mean, size = random.uniform(0, 2 * MEAN_COST, len(names)), 1 - random.random(len(source))
     else:
         mean, size = work * (MEAN_COST / work.mean()), np.ones(len(source))
-    cost = random.uniform(1 - heterogeneity / 2, 1 + heterogeneity / 2, (len(names), devices))
+    cost = cost_factors(heterogeneity, (len(names), devices), random)
     cost *= mean[:, None]
     if len(size):
         size *= ccr * cost.mean() / size.mean()
@@ -286,6 +296,11 @@ def _costed(
         Costs(cost[..., None]),
         Machine.distributed(Links.of(device_names, 1.0)),
     )
+
+
+def cost_factors(heterogeneity: float, shape: tuple[int, ...], random: np.random.Generator) -> Floats:
+    require_number("heterogeneity", heterogeneity, 2)
+    return random.uniform(1 - heterogeneity / 2, 1 + heterogeneity / 2, shape)
 
 
 def require_count(name: str, value: object, least: int = 1) -> int:
@@ -299,7 +314,7 @@ def _require_room(tasks: int, edges: int, devices: object) -> None:
     limits.check_problem(tasks, edges, require_count("devices", devices))
 
 
-def _require_number(name: str, value: object, most: float = 1e100) -> None:
+def require_number(name: str, value: object, most: float = 1e100) -> None:
     """The default leaves room for any sum or product of costs."""
     is_in_range = isinstance(value, Real) and not isinstance(value, bool) and not value < 0 and value <= most
     require(is_in_range, f"{name} must be a number from 0 to {most:g}, not {value!r}")

@@ -29,6 +29,8 @@ def test_it_finds_what_trying_every_problem_finds():
     )
     worst = max(ratio_on(problem, "heft", "fastest") for problem in every)
     assert hs.find_worst_case("heft", "fastest", tasks=2, devices=2, max_cost=3, steps=2000).ratio == worst > 1
+    start = hs.Problem.from_arrays([[1, 1], [1, 1]])
+    assert hs.find_worst_case("heft", "fastest", start=start, max_cost=3, steps=1000).ratio == worst
 
 
 def test_the_problem_is_bounded_repeats_and_has_no_task_to_spare():
@@ -75,3 +77,21 @@ def test_bad_input(hesched, words, cause):
     ran = hesched(f"adversary {words}")
     assert ran.status == 2
     assert cause in ran.err
+
+
+def test_a_start_keeps_its_tasks_machine_and_range(hesched):
+    cost = [[0.25, None], [1.7, 0.9], [3.1, 0.4], [0.6, 2.2]]
+    names = {"tasks": list("zyxw"), "devices": ["cpu", "gpu"], "pins": {"x": "gpu"}}
+    start = hs.Problem.from_arrays(cost, [(3, 1, 5e5), (1, 0, 1e6)], bandwidth=1e6, latency=0.1, **names)
+    start.save("start.json")
+    printed = hesched("adversary heft cpop --start start.json --steps 200 --out case.json --json").json
+    found = hs.load_problem("case.json")
+    assert ratio_on(found, "heft", "cpop") == printed["ratio"] > ratio_on(start, "heft", "cpop")
+    assert (found.tasks, found.devices, found.constraints) == (start.tasks, start.devices, start.constraints)
+    assert found.machine.links.time(0, 1, 1e6) == 1.1
+    assert np.array_equal(np.isinf(found.cost), np.isinf(start.cost))
+    assert 0.25 <= found.cost.min() <= found.cost[np.isfinite(found.cost)].max() <= 3.1
+    assert hs.find_worst_case("heft", "cpop", start=found, steps=3).ratio >= printed["ratio"]
+    assert "after (size)" in hesched("adversary heft cpop --start case.json --steps 3 --out next.json").out
+    assert "one of this command's inputs" in hesched("adversary heft cpop --start case.json --out case.json").err
+    assert "its own tasks and devices" in hesched("adversary heft cpop --start case.json --tasks 9").err

@@ -1,6 +1,7 @@
 """Experiments in which the estimates are wrong, and experiments with online policies."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,9 @@ from hesched.experiment.analysis.report import write_report
 from hesched.experiment.config.design import load_design
 from hesched.experiment.execution import networks
 from hesched.experiment.execution.worker import Clock
-from hesched.experiment.store import drawing_code
+from hesched.experiment.provenance import drawing_code
 from hesched.pipeline.validation import validate_in_turns
-from hesched.profiling.noise import Noise
+from hesched.profiling.noise import Noise, sample_factors
 from hesched.scheduling.specs import Aim
 from tests.support.models import inception_block, saved
 from tests.support.problems import HEFT_PAPER
@@ -284,3 +285,12 @@ def test_a_draw_that_one_scheduler_lacks_counts_for_none():
     table = hs.ratios(draws({"a": [2, 100], "b": [3]}, [1, 50]))
     assert table["scheduler"].tolist() == ["a", "b"]
     assert table["to_bound"].tolist() == pytest.approx([2, 3])
+
+
+@pytest.mark.parametrize(("calm", "factors"), [([4], [0.5, 1, 1, 1, 2]), ([1, 2, 2, 2, 3], [0.5, 1, 1, 1, 1.5])])
+def test_calm_samples_are_drawn_alone_only_if_they_are_enough(db, calm, factors):
+    key, problem = Key(*"abcdefgh"), hs.Problem.from_arrays([[1]])
+    db.record({key: calm})
+    db.record({key: [8, 8, 8, 16]}, disturbed=True)
+    problem = replace(problem, costs=replace(problem.costs, timings={(0, 0, 0): key}))
+    assert sample_factors(problem, db, (0, 0, 0)).tolist() == factors

@@ -1,4 +1,7 @@
-"""An experiment's charts: the ranking, performance profiles, and a metric against a swept parameter."""
+"""An experiment's charts: the ranking, performance profiles, and a metric against a swept parameter.
+
+With a ``width``, which is ``"column"``, ``"page"`` or inches, each is laid out to go into a paper unscaled.
+"""
 
 import math
 import re
@@ -28,7 +31,16 @@ from hesched.experiment.analysis.statistics import (
 from hesched.experiment.analysis.tables import heading_of
 from hesched.experiment.results import tags_of
 from hesched.files.reading import PathLike
-from hesched.plots.style import GRID, add_legend, add_title, chart, figure_of, scheduler_styles, set_log_ticks
+from hesched.plots.style import (
+    GRID,
+    add_legend,
+    add_title,
+    chart,
+    figure_of,
+    printed_size,
+    scheduler_styles,
+    set_log_ticks,
+)
 from hesched.scheduling.labels import Label
 from hesched.support.display import INK, shortened
 from hesched.support.errors import require, require_among, require_type, unknown
@@ -50,6 +62,7 @@ def plot_ratios(
     ratio: str = "to_best",
     ax: Axes | None = None,
     path: PathLike | None = None,
+    width: str | float | None = None,
 ) -> Figure:
     """The ranking by the column ``metric``: each mean ``ratio``, ``"to_best"`` or ``"to_bound"``, and its interval."""
     require_among("ratio", str(ratio), RATIOS)
@@ -58,7 +71,7 @@ def plot_ratios(
     means = table[[ratio, f"{ratio}_low", f"{ratio}_high"]].to_numpy(dtype=float).T
     _require_values(means[0], metric, ratio)
     rows = np.arange(len(table))
-    with chart(ax, path, (6.4, 1.2 + 0.27 * len(table))) as ax:
+    with chart(ax, path, (6.4, 1.2 + 0.27 * len(table)), printed_size(width, 0.9 + 0.16 * len(table))) as ax:
         ax.axvline(1, color=INK, linewidth=0.6, linestyle="dashed")
         ax.errorbar(_finite(means[0]), rows, xerr=_reach(means), fmt="o", color=INK, **_LINE, **_INTERVAL)
         for row in rows[np.isinf(means[0])]:
@@ -72,7 +85,12 @@ def plot_ratios(
 
 
 def plot_profile(
-    results: pd.DataFrame, metric: str = BY_OBJECTIVE, *, ax: Axes | None = None, path: PathLike | None = None
+    results: pd.DataFrame,
+    metric: str = BY_OBJECTIVE,
+    *,
+    ax: Axes | None = None,
+    path: PathLike | None = None,
+    width: str | float | None = None,
 ) -> Figure:
     """Dolan and Moré's performance profile: the share of problems on which a scheduler is within a factor of the best.
 
@@ -86,7 +104,7 @@ def plot_profile(
     worst = float(factors[np.isfinite(factors)].max())
     end = worst**1.04 if worst > 1 else 1.1
     styles, entries = scheduler_styles(results), {}
-    with chart(ax, path, size_for_legend(len(scores.schedulers))) as ax:
+    with chart(ax, path, size_for_legend(len(scores.schedulers)), printed_size(width)) as ax:
         for n, (name, failed) in enumerate(zip(scores.schedulers, scores.failures, strict=True)):
             steps, shares, marked = _curve(factors[:, n], end, phase=(n + 0.5) / len(scores.schedulers))
             look = styles[name] | _LINE
@@ -109,6 +127,7 @@ def plot_sweep(
     ratio: str | None = "auto",
     ax: Axes | None = None,
     path: PathLike | None = None,
+    width: str | float | None = None,
 ) -> Figure:
     """Each scheduler's mean ``metric`` at each value of the column ``parameter``, with 95% intervals over problems.
 
@@ -135,7 +154,7 @@ def plot_sweep(
     # A line of several variants looks like the first of them.
     styles = {names[label]: style for label, style in reversed(scheduler_styles(results).items()) if label in names}
     entries: dict[str, Artist] = {}
-    with chart(ax, path, size_for_legend(len(series))) as ax:
+    with chart(ax, path, size_for_legend(len(series)), printed_size(width)) as ax:
         for n, (name, means) in enumerate(series.items()):
             # From the middle of the value's place, as a share of the room that it has.
             aside = (n - (len(series) - 1) / 2) / max(len(series), 5)
@@ -147,7 +166,7 @@ def plot_sweep(
             above = ax.plot(lost, np.ones(len(lost)), transform=ax.get_xaxis_transform(), clip_on=False, **points)
             above[0].set_in_layout(False)
             if is_numeric:
-                _nudge(ax, [*drawn.get_children(), *above], _NUDGE_POINTS * aside)
+                _nudge(ax, [*drawn.get_children(), *above], _NUDGE_POINTS * aside * (0.5 if width else 1))
             entries[_with_failures(name, failures[name])] = drawn.lines[0]
         if is_numeric:
             _mark_numbers(ax, values)

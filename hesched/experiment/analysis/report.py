@@ -17,7 +17,15 @@ import pandas as pd
 from hesched.experiment.analysis.charts import plot_profile, plot_sweep, size_for_legend
 from hesched.experiment.analysis.statistics import missed_deadlines, on_time, pairwise, ratios, values_and_bounds
 from hesched.experiment.analysis.tables import LEAST_P_SHOWN
-from hesched.experiment.results import has_draws, load_case, load_results, objectives_of, read_about, tags_of
+from hesched.experiment.results import (
+    SCHEDULER_SEED,
+    has_draws,
+    load_case,
+    load_results,
+    objectives_of,
+    read_about,
+    tags_of,
+)
 from hesched.files.reading import PathLike
 from hesched.files.writing import write_text
 from hesched.pipeline.comparison import Comparison
@@ -88,6 +96,9 @@ def _experiment_page(folder: PathLike) -> str:
     executed = results[results["measured_s"].notna()]
     schedules, unloaded = _sampled_schedules(folder, results, parameters)
     stored = read_about(folder)
+    seeded = (
+        results.loc[results[SCHEDULER_SEED].notna(), "scheduler"].unique() if SCHEDULER_SEED in stored.further else []
+    )
     charted = [name for name in swept if name not in stored.scenario or results[name].nunique() > 1]
     predicted = [
         _ranking(cases, FIGURES[str(objective)], charted)
@@ -126,6 +137,7 @@ def _experiment_page(folder: PathLike) -> str:
         unloaded=unloaded,
         facts={
             "Swept": ", ".join(swept),
+            "Repeated over seeds, and counted by their means": ", ".join(seeded),
             "Hardware": about["hardware"],
             "Versions": ", ".join(f"{name} {version}" for name, version in about["versions"].items()),
         },

@@ -5,7 +5,7 @@ A failed case scores infinity and is never dropped: a scheduler that gave up on 
 be judged on the easy ones alone. A case that is simply not in the results scores NaN. In energy, a plan that misses
 its deadline has failed too, since slowness is the easiest way to save it.
 
-The repeats of a problem under noise are averaged first, so it counts once however often it was drawn.
+The repeats of a problem under noise, and a scheduler's seeds, are averaged first. So a problem always counts once.
 
 Everything works on the logarithms of ratios within one problem. So a problem counts the same whatever its size or
 unit of time, twice as slow cancels twice as fast, and the order of two schedulers does not depend on what they are

@@ -3,6 +3,8 @@
 A config may name a scheduler that is built in, one in a file, or one that lives only in the calling script or notebook.
 The first needs only its name. The second travels with the contents of its files, and the third as a pickle. All of that
 also goes into the contender's id, so that an edit to a scheduler runs its cases again, and no others.
+
+A scheduler that is repeated over seeds is a contender for each seed. They share a label, and so count as one.
 """
 
 import io
@@ -10,10 +12,8 @@ import os
 import pickle
 import sys
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager, redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, reduce
-from hashlib import sha256
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import NamedTuple
@@ -23,24 +23,27 @@ import cloudpickle
 from hesched.experiment.config.settings import (
     Config,
     Table,
+    as_list,
     as_table,
     flattened,
     is_scheduler_itself,
-    missing_file,
     require_one_of,
     swept_keys,
     take_name,
     variants,
 )
-from hesched.experiment.store import planning_code
-from hesched.files.reading import read_bytes
+from hesched.experiment.config.users_files import UsersFiles, under
+from hesched.experiment.provenance import planning_code
+from hesched.files.reading import repeated
 from hesched.files.running import imported_files
 from hesched.scheduling.labels import Label
 from hesched.scheduling.online.policy import Policy
 from hesched.scheduling.scheduler import Scheduler, UsersFunction, is_built_in, label_of, options_of
 from hesched.scheduling.specs import Aim, make_scheduler, scheduler_class, spec_parts, with_listed
+from hesched.support import limits
 from hesched.support.digests import code_digest, digest, file_digest, is_library
-from hesched.support.errors import InputError, located
+from hesched.support.errors import InputError, require
+from hesched.workloads.generators import require_count
 
 
 @dataclass(frozen=True)
@@ -64,40 +67,24 @@ class Contender:
     """The options as the results show them: flat, with numbers as numbers, and with the defaults."""
     swept: tuple[str, ...]
     seed: int
-    folder: Path
+    seeds: tuple[int, ...]
+    """All that its scheduler is repeated over, if it is."""
     file: Path | None
-    files: dict[Path, bytes] = field(repr=False)
-    """Its file, the modules beside that which it imports, and any files that its options name."""
+    files: UsersFiles
     pickled: bytes | None = field(repr=False)
     """The object, if it was given as one, or the class, if it is neither built in nor named by its file."""
 
     def scheduler(self, scratch: Path, aim: Aim) -> Scheduler:
-        """Make it in a worker. Unless its files are there as they were hashed, copies in ``scratch`` stand in."""
-        is_home = self.folder.is_dir() and all(_holds(path, content) for path, content in self.files.items())
-
-        def found(path: Path) -> Path:
-            return path if is_home else scratch / self.id / path.relative_to(path.anchor)
-
-        if not is_home:
-            found(self.folder).mkdir(parents=True, exist_ok=True)
-            for path, content in self.files.items():
-                found(path).parent.mkdir(parents=True, exist_ok=True)
-                found(path).write_bytes(content)
-        os.chdir(found(self.folder))
+        """Make it in a worker."""
+        root = self.files.root(scratch / self.id)
+        os.chdir(under(root, self.files.folder))
         options = {
-            key: str(found(Path(value))) if isinstance(value, str) and Path(value) in self.files else value
-            for key, value in self.options.items()
+            key: str(under(root, Path(x))) if isinstance(x, str) and Path(x) in self.files.contents else x
+            for key, x in self.options.items()
         }
-        file = str(found(self.file)) if self.file else None
+        file = str(under(root, self.file)) if self.file else None
         kind = pickle.loads(self.pickled) if self.pickled else scheduler_class(self.name, file)
         return make_scheduler(kind, self.seed, aim, **options)
-
-
-def _holds(path: Path, content: bytes) -> bool:
-    try:
-        return path.read_bytes() == content
-    except OSError:
-        return False
 
 
 class _Origin(NamedTuple):
@@ -117,44 +104,74 @@ def contenders(entry: object, config: Config) -> Iterator[Contender]:
     table = {"name": entry} if is_scheduler_itself(entry) else dict(as_table(entry, "name"))
     require_one_of(table, ["name"])
     chosen_label = take_name(table, "label") if "label" in table else None
-    swept = tuple(key for key in swept_keys(table) if key != "name")
 
     @cache  # A file runs once, however many variants the entry has.
     def kind_named(name: str, path: str | None) -> type[Scheduler]:
         if path is None:
             return scheduler_class(name)
-        file = config.path(path)
-        if not os.path.isfile(file):  # noqa: PTH113
-            raise missing_file(file)
-        config.announce_code(file)
-        with _as_users_code(config):
+        file = config.code(path)
+        with config.running_users_code():
             return scheduler_class(name, str(file))
 
-    for variant in variants(table):
+    def origin_of(variant: Table) -> _Origin:
         if is_scheduler_itself(variant["name"]):
             given = variant.pop("name")
-            origin = _Origin(given, given.name)
-        else:
-            path, name, listed = spec_parts(take_name(variant, "name"))
-            origin = _Origin(kind_named(name, path), name, path, listed)
-        yield _contender(origin, with_listed(variant, origin.listed), swept, chosen_label, config)
+            return _Origin(given, given.name)
+        path, name, listed = spec_parts(take_name(variant, "name"))
+        return _Origin(kind_named(name, path), name, path, listed)
+
+    seeds = None
+    if "seeds" in table and not any(_has_seeds(origin_of({"name": x}).kind) for x in as_list(table["name"])):
+        seeds = _seeds(table.pop("seeds"), config.settings.seed)
+    swept = tuple(key for key in swept_keys(table) if key != "name")
+    for variant in variants(table):
+        origin = origin_of(variant)
+        options = with_listed(variant, origin.listed)
+        own = seeds if seeds and _may_be_random(origin.kind, options) else ()
+        made = [_contender(origin, options, swept, chosen_label, config, x, own) for x in own or [config.settings.seed]]
+        yield from (replace(each, label=made[0].label) for each in made)
 
 
-@contextmanager
-def _as_users_code(config: Config) -> Iterator[None]:
-    """It runs in the config's folder. What it prints is kept off standard output, which may be for JSON alone."""
-    with chdir(config.folder), redirect_stdout(sys.stderr):
-        yield
+def _has_seeds(kind: Scheduler | type[Scheduler]) -> bool:
+    """Whether a user's scheduler takes an option of that name, which then stays its own."""
+    if not isinstance(kind, type) or is_built_in(kind):
+        return False
+    return any(name == "seeds" or each.kind is each.VAR_KEYWORD for name, each in options_of(kind).items())
+
+
+def _seeds(written: object, first: int) -> tuple[int, ...]:
+    if not isinstance(written, list):
+        limits.CASES.check(count := require_count("seeds", written))
+        return tuple(range(first, first + count))
+    seeds = tuple(require_count("each of the seeds", each, 0) for each in written)
+    require(seeds, "seeds: an empty list leaves nothing to run")
+    require(repeated(seeds) is None, f"seeds: {repeated(seeds)} is there twice")
+    return seeds
+
+
+def _may_be_random(kind: Scheduler | type[Scheduler], options: Table) -> bool:
+    """A user's scheduler that takes no seed may draw from the shared generators."""
+    require("seed" not in options, "give seed, whose values are rivals, or seeds, which count as one, but not both")
+    if isinstance(kind, Scheduler):
+        require("seed" not in _held(kind), "an object keeps its own seed; to repeat it over seeds, give its class")
+        return True
+    return not is_built_in(kind) or "seed" in options_of(kind)
 
 
 def _contender(
-    origin: _Origin, options: Table, swept: tuple[str, ...], chosen_label: str | None, config: Config
+    origin: _Origin,
+    options: Table,
+    swept: tuple[str, ...],
+    chosen_label: str | None,
+    config: Config,
+    seed: int,
+    seeds: tuple[int, ...],
 ) -> Contender:
-    kind, seed = origin.kind, config.settings.seed
+    kind = origin.kind
     file = config.path(origin.path) if origin.path else None
     held = _held(kind) if isinstance(kind, Scheduler) else options
-    files = _files_behind(file, held, config)
-    with _as_users_code(config):
+    files = UsersFiles.behind(file, held, config)
+    with config.running_users_code():
         scheduler, *_ = (make_scheduler(kind, seed, aim, **options) for aim in config.aims)
     # What it receives of the config's aims differs from case to case, and so is no part of its label.
     received = {key for aim in config.aims if isinstance(kind, type) for key in aim.declared_by(kind)} - set(options)
@@ -163,7 +180,6 @@ def _contender(
         raise InputError(f"{scheduler.label} would never finish within time_limit, which is {limit:g} s")
     is_found_by_name = file or (isinstance(kind, type) and is_built_in(kind))
     pickled, code = (None, None) if is_found_by_name else _pickled(kind)
-    contents = {os.path.relpath(each, config.folder): sha256(data).hexdigest() for each, data in files.items()}
 
     own, order = _own_label(scheduler, options)
     own = reduce(Label.without, received, own)
@@ -175,9 +191,14 @@ def _contender(
     else:
         # Even at its default, a listed option stays: a label from one experiment then names the same rows in the next.
         label, shown = own, (*swept, *with_listed({}, origin.listed))
+    later = [*(received & {"objective"})]  # What later releases added stays out of the other cases' ids.
+    if seeds:
+        later.append("seeds")
+        label = label if chosen_label else label.without("seed")
+        values.pop("seed", None)
     return Contender(
-        id=digest([str(own), origin.path, options, seed, contents, code, planning_code(), *(received & {"objective"})]),
-        essence=digest([str(own.showing(changed)), file and str(file.resolve()), code]),
+        id=digest([str(own), origin.path, options, seed, files.digests, code, planning_code(), *later]),
+        essence=digest([str(own.showing(changed)), file and str(file.resolve()), code, seeds and [seed, seeds]]),
         label=label.showing({key: settings[key] for key in shown if key in settings}, order),
         is_labelled=chosen_label is not None,
         own_label=str(own),
@@ -187,7 +208,7 @@ def _contender(
         values=values,
         swept=swept,
         seed=seed,
-        folder=config.folder,
+        seeds=seeds,
         file=file,
         files=files,
         pickled=pickled,
@@ -216,18 +237,6 @@ def _values(scheduler: Scheduler, options: Table) -> Table:
     numbers = {key: value for key, value in _held(scheduler).items() if isinstance(value, int | float)}
     values = defaults | flattened(options) | numbers
     return {key: value for key, value in values.items() if isinstance(value, str | int | float | list)}
-
-
-def _files_behind(file: Path | None, options: Table, config: Config) -> dict[Path, bytes]:
-    named = (config.path(str(value)) for value in flattened(options).values() if isinstance(value, str | Path))
-    paths = {path for path in named if os.path.isfile(path)}  # noqa: PTH113
-    if file:
-        paths |= imported_files(file)
-    contents = {}
-    for path in sorted(paths):
-        with located(path):
-            contents[path] = read_bytes(path)
-    return contents
 
 
 def _pickled(given: Scheduler | type[Scheduler]) -> tuple[bytes, str]:

@@ -15,12 +15,14 @@ from typing import Any
 
 from hesched.exectime import ExecTime
 from hesched.experiment import results
-from hesched.experiment.config import instances
+from hesched.experiment.config import workloads
 from hesched.experiment.config.contenders import Contender, contenders
 from hesched.experiment.config.instances import Instance
+from hesched.experiment.config.metrics import Metric
+from hesched.experiment.config.platforms import PlatformVariant, platform_variants
 from hesched.experiment.config.scenarios import scenario_count, scenarios
 from hesched.experiment.config.settings import Config, ConfigLike, Settings, Table, read_config, variant_count, variants
-from hesched.experiment.store import contending
+from hesched.experiment.documents import contending
 from hesched.files.reading import PathLike, parse, repeated
 from hesched.scheduling.model import Problem, executor_named
 from hesched.scheduling.specs import Aim
@@ -34,6 +36,7 @@ class Design:
     config: Config
     instances: list[Instance]
     contenders: list[Contender]
+    metrics: tuple[Metric, ...] = ()
 
     def __len__(self) -> int:
         return len(self.instances) * len(self.contenders) * self.config.settings.draws
@@ -41,6 +44,16 @@ class Design:
     @property
     def is_drawn(self) -> bool:
         return self.config.settings.noise is not None
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(str(contender.label) for contender in self.contenders))
+
+    @property
+    def further_columns(self) -> list[str]:
+        """Those that only some experiments have, and that are not swept."""
+        seed = [results.SCHEDULER_SEED] if any(contender.seeds for contender in self.contenders) else []
+        return [*seed, *(metric.name for metric in self.metrics)]
 
     def is_executed(self, instance: Instance) -> bool:
         network = instance.network
@@ -53,25 +66,32 @@ class Design:
     def cases(self, instance: Instance, repeat: int = 0) -> dict[str, Contender]:
         """The instance's cases by id. An id covers all that a plan depends on, so no stored case is out of date."""
         posed = instance.actual_id(repeat) or instance.id
-        return {"c" + digest([posed, contender.id]): contender for contender in self.contenders}
+        metrics = sorted(metric.id for metric in self.metrics)
+        return {"c" + digest([posed, contender.id, *metrics]): contender for contender in self.contenders}
 
     @cached_property
     def swept(self) -> list[str]:
-        return [*self._parameter_columns.values(), *self.scenario_columns, *self._option_columns.values()]
+        of_problems = [*self.tag_columns, *self._parameter_columns.values(), *self.scenario_columns]
+        return [*of_problems, *self._option_columns.values()]
 
     def parameter_cells(self, instance: Instance) -> Table:
         cells = {column: _cell(instance.parameters.get(key)) for key, column in self._parameter_columns.items()}
-        return cells | (instance.scenario.cells if instance.scenario else {})
+        return instance.groups | cells | (instance.scenario.cells if instance.scenario else {})
 
     def option_cells(self, contender: Contender) -> Table:
-        return {column: _cell(contender.values.get(key)) for key, column in self._option_columns.items()}
+        cells = {column: _cell(contender.values.get(key)) for key, column in self._option_columns.items()}
+        return cells | ({results.SCHEDULER_SEED: contender.seed} if contender.seeds else {})
 
     @cached_property
     def _own_columns(self) -> set[str]:
         """A config from before there were objectives may sweep an option of such a name, and keeps its column."""
         is_aimed = any(instance.aim.objective for instance in self.instances)
         own = {*results.COLUMNS, *self.scenario_columns, *(results.DRAWN if self.is_drawn else ())}
-        return own - set(() if is_aimed else results.JUDGED)
+        return own - set(() if is_aimed else results.JUDGED) | {*self.tag_columns, *self.further_columns}
+
+    @cached_property
+    def tag_columns(self) -> list[str]:
+        return list({column: None for each in self.instances for column in each.groups})
 
     @cached_property
     def scenario_columns(self) -> list[str]:
@@ -95,7 +115,8 @@ class Design:
         for key in keys:
             if key in telling:
                 short = key.removeprefix("shapes.")
-                columns[key] = key if short in taken else short
+                long = f"workload.{key}" if key in self._own_columns else key
+                columns[key] = long if short in taken else short
         return columns
 
     @cached_property
@@ -125,17 +146,25 @@ def load_design(source: ConfigLike, out: PathLike, announce: Callable[[str], Non
             with located(f"schedulers[{position}]"):
                 listed += contenders(entry, config)
         rivals = _distinct(listed)
+        metrics = []
+        for position, written in enumerate(dict.fromkeys(settings.metrics)):
+            with located(f"metrics[{position}]"):
+                metrics.append(Metric.named(written, config))
         ignored = {(Path(out) / name).resolve() for name in results.FILES}
         if config.file:
             ignored.add(config.file.resolve())
+        for pattern in settings.include:
+            with located("include"):
+                config.matching(pattern, ignored)
         found: dict[str, Instance] = {}
         for instance in _instances(config, ignored):
-            found.setdefault(instance.name, instance)
+            found[instance.name] = _joined(found[instance.name], instance) if instance.name in found else instance
             limits.CASES.check(len(found) * len(rivals) * settings.draws)
         if config.db and os.path.exists(config.db):  # noqa: PTH110  It answers False for a name that is too long.
             with located("db"):
                 ExecTime(config.db).close()
-        design = Design(config, list(found.values()), rivals)
+        design = Design(config, list(found.values()), rivals, tuple(metrics))
+        _require_free_columns(design)
         for instance in filter(design.is_executed, design.instances):
             require(
                 not instance.scenario and not instance.parameters.get("contention"),
@@ -145,39 +174,63 @@ def load_design(source: ConfigLike, out: PathLike, announce: Callable[[str], Non
     return design
 
 
+def _joined(first: Instance, again: Instance) -> Instance:
+    """A problem that is listed twice counts once, with the tags of both entries."""
+    for key in first.groups.keys() & again.groups.keys():
+        one, other = first.groups[key], again.groups[key]
+        require(one == other, f"{first.workload} is listed twice, with {key} = {one!r} and with {key} = {other!r}")
+    return replace(first, groups=first.groups | again.groups)
+
+
+def _require_free_columns(design: Design) -> None:
+    taken = {*results.COLUMNS, *results.DRAWN, results.SCHEDULER_SEED, *design.scenario_columns}
+    for kind, names in (("tag", design.tag_columns), ("metric", [metric.name for metric in design.metrics])):
+        for name in names:
+            require(name.lower() not in taken, f"the {kind} {name!r} has the name of another column; rename it")
+            taken.add(name.lower())
+
+
 def _distinct(listed: Iterable[Contender]) -> list[Contender]:
     """Each contender once, under a label of its own. Where two files use one name, the labels show the files."""
     repeats: dict[str, list[Contender]] = defaultdict(list)
     for each in listed:
         repeats[each.essence].append(each)
     found = [max(alike, key=lambda each: (each.is_labelled, bool(each.swept))) for alike in repeats.values()]
-    uses = Counter(each.label for each in found)
+    uses = Counter(each.label for each in _once_for_all_seeds(found))
     for position, each in enumerate(found):
         if each.file and uses[each.label] > 1 and not each.is_labelled:
-            found[position] = replace(each, label=replace(each.label, file=os.path.relpath(each.file, each.folder)))
-    twice = repeated(str(each.label) for each in found)
+            found[position] = replace(
+                each, label=replace(each.label, file=os.path.relpath(each.file, each.files.folder))
+            )
+    twice = repeated(str(each.label) for each in _once_for_all_seeds(found))
     require(
         twice is None,
         f"schedulers: two different ones are called {twice!r}; give each a table with a name and a label of its own",
     )
+    overlap = repeated(each.id for each in found if each.seeds)
+    require(overlap is None, "schedulers: two entries repeat one scheduler over the same seed; keep one of them")
     return found
+
+
+def _once_for_all_seeds(found: Iterable[Contender]) -> Iterator[Contender]:
+    return (each for each in found if not each.seeds or each.seed == each.seeds[0])
 
 
 def _least_cases(settings: Settings) -> int:
     """Count the cases without making any, so that a vast sweep is refused at once. A pattern counts as one file."""
     platforms = sum(map(variant_count, settings.platforms))
-    problems = sum(instances.least_instances(entry, platforms) for entry in settings.workloads)
+    problems = sum(workloads.least_instances(entry, platforms) for entry in settings.workloads)
     return max(platforms, problems * variant_count(settings.executor) * sum(map(variant_count, settings.schedulers)))
 
 
 def _instances(config: Config, ignored: set[Path]) -> Iterator[Instance]:
     settings = config.settings
-    platforms: list[instances.PlatformVariant] = []
+    platforms: list[PlatformVariant] = []
     executors = [executor_named(x["executor"]).name for x in variants({"executor": settings.executor}) if x["executor"]]
     truths = scenarios(settings)
     for position, entry in enumerate(settings.platforms):
         with located(f"platforms[{position}]"):
-            platforms += instances.platform_variants(entry, config)
+            platforms += platform_variants(entry, config)
     numbers = itertools.count()
     for position, entry in enumerate(settings.workloads):
         with located(f"workloads[{position}]"):
@@ -188,9 +241,9 @@ def _instances(config: Config, ignored: set[Path]) -> Iterator[Instance]:
             listed = {"executor": settings.executor, "contention": contention}
             swept = tuple(key for key, value in listed.items() if isinstance(value, list))
             if isinstance(entry, Problem):
-                found: Iterable[Instance] = [instances.given_instance(entry, next(numbers), config)]
+                found: Iterable[Instance] = [workloads.given_instance(entry, next(numbers), config)]
             else:
-                found = instances.of_workload(entry, config, platforms, ignored)
+                found = workloads.of_workload(entry, config, platforms, ignored)
             for instance in found:
                 for aimed, machine in itertools.product(map(instance.aiming_at, config.aims), machines):
                     chosen = {key: value for key, value in machine.items() if value}

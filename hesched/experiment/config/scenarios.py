@@ -44,7 +44,7 @@ class Scenario:
 
     @property
     def arguments(self) -> Table:
-        """For ``store.perturbed``. They are alike however the config spells them."""
+        """For ``documents.perturbed``. They are alike however the config spells them."""
         return {"noise": self.noise, "slowdowns": self.slowdowns, "dropouts": self.dropouts}
 
 

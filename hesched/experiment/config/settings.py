@@ -2,13 +2,16 @@
 
 import datetime
 import difflib
+import glob
 import itertools
 import json
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import chdir, contextmanager, redirect_stdout
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -35,6 +38,7 @@ _ADVICE = {
     "for an option that is an object, give the scheduler with it, as mine(option=...)",
     "workloads": "give a Problem by itself, or save this to a file and give its path",
     "platforms": "give a preset's name, or the path of a platform file",
+    "metrics": "put the function in a file, and name it as FILE.py::NAME",
     "db": "give the database's path",
 }
 
@@ -49,6 +53,7 @@ class Settings(Entry):
     workloads: Annotated[list[Any], Field(min_length=1)]
     platforms: Annotated[list[Any], Field(min_length=1)] = ["auto"]
     schedulers: Annotated[list[Any], Field(min_length=1)]
+    metrics: list[StrictStr] = []
     executor: StrictStr | list[StrictStr] | None = None
     objective: Any = None
     deadline: Any = None
@@ -60,6 +65,8 @@ class Settings(Entry):
     repeats: Annotated[Count, Field(ge=1)] = 5
     db: StrictStr | None = None
     time_limit: Annotated[Number, Field(gt=0)] = 600.0
+    include: list[StrictStr] = []
+    recorded: dict[str, StrictStr] = {}
 
     @property
     def draws(self) -> int:
@@ -76,6 +83,8 @@ class Config:
     """What its paths are relative to."""
     announce_code: Callable[[Path], None]
     """Called before the Python code in a file that it names is run."""
+    inputs: dict[str, list[Path]] = field(default_factory=dict)
+    """By each path or pattern in it that has been looked up: the files that it stands for."""
 
     @property
     def name(self) -> str:
@@ -106,6 +115,40 @@ class Config:
 
     def path(self, written: str) -> Path:
         return self.folder / os.path.expanduser(written)  # noqa: PTH111
+
+    def has_file(self, written: str) -> bool:
+        return os.path.isfile(self.path(written))  # noqa: PTH113  It answers False for a name that is too long.
+
+    def input(self, written: str) -> Path:
+        """A file that must be there."""
+        path = self.path(written)
+        if not self.has_file(written):
+            require(not os.path.isdir(path), f"{written!r} is a folder; name its files with a pattern such as *.json")  # noqa: PTH112
+            raise _missing_file(path)
+        self.inputs[written] = [path]
+        return path
+
+    def code(self, written: str) -> Path:
+        """A Python file that is about to be run."""
+        self.announce_code(file := self.input(written))
+        return file
+
+    def matching(self, pattern: str, ignored: Collection[Path]) -> dict[str, Path]:
+        """The files that a path or a pattern stands for, by their labels. A pattern skips those ``ignored``."""
+        if glob.escape(pattern) == pattern or self.has_file(pattern):
+            return {os.path.normpath(pattern): self.input(pattern)}
+        matches = glob.glob(os.path.expanduser(pattern), root_dir=self.folder, recursive=True)  # noqa: PTH111, PTH207
+        files = {os.path.normpath(match): self.path(match) for match in sorted(matches)}
+        found = {label: path for label, path in files.items() if path.is_file() and path.resolve() not in ignored}
+        require(found, f"no file matches {pattern!r} in {self.folder}")
+        self.inputs[pattern] = list(found.values())
+        return found
+
+    @contextmanager
+    def running_users_code(self) -> Iterator[None]:
+        """It runs in the config's folder. What it prints is kept off standard output, which may be for JSON alone."""
+        with chdir(self.folder), redirect_stdout(sys.stderr):
+            yield
 
 
 def _takes_deadline(objectives: object) -> bool:
@@ -140,7 +183,7 @@ def _settings(document: Any, aim: Aim) -> Settings:
 def _require_at_top(entries: list[object]) -> None:
     """In TOML, every key below a ``[[workloads]]`` line belongs to that workload."""
     for position, entry in enumerate(entries):
-        if isinstance(entry, dict):
+        if isinstance(entry, dict) and "::" not in str(entry.get("generator")):  # A user's has any parameters.
             for key in entry:
                 require(
                     key in ("seed", "name", "contention") or key not in Settings.model_fields,
@@ -219,7 +262,7 @@ def take_name(table: Table, key: str) -> str:
     return str(value)
 
 
-def missing_file(path: Path) -> InputError:
+def _missing_file(path: Path) -> InputError:
     folder = path.parent
     if not os.path.isdir(folder):  # noqa: PTH112
         return InputError(f"{path}: there is no such file, nor its folder")

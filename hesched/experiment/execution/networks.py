@@ -10,9 +10,11 @@ from hesched.exectime import ExecTime
 from hesched.experiment.config.contenders import Contender
 from hesched.experiment.config.instances import Instance, Network
 from hesched.experiment.config.settings import Settings
+from hesched.experiment.documents import perturbed
 from hesched.experiment.execution.submissions import as_new
 from hesched.experiment.execution.worker import SETTING_UP_S, CallError, Clock, Worker, fault_of
-from hesched.experiment.store import Execution, hardware, packed, perturbed, running_code, versions
+from hesched.experiment.provenance import hardware, running_code, versions
+from hesched.experiment.store import Execution, packed
 from hesched.formats.tflite import is_lite_file
 from hesched.graph.model import Graph
 from hesched.pipeline.loading import Setup
@@ -63,9 +65,10 @@ def profiled(instances: Sequence[Instance], db_path: Path | None, draws: int, pr
             for index in networks:
                 if settle(index):
                     last_measured = index
-            # A later profile adds sizes to a link's curve. A resumed sweep would see them, so this one must.
-            for index, network in networks.items():
-                if index < last_measured and len(network.platform.memories) > 1 and not done[index].fault:
+            # A later profile adds sizes to a link's curve, and takes doubtful times again. A resumed sweep and a
+            # bundle would see those, so this sweep must.
+            for index in networks:
+                if index < last_measured and not done[index].fault:
                     settle(index)
             return [_with_samples(each, db, draws) for each in done]
     finally:

@@ -3,6 +3,7 @@
 The steps never overlap, so that whatever is timed has the machine to itself.
 """
 
+import json
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -15,13 +16,15 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from hesched.devices.cpu import usable_cores
-from hesched.experiment import results, store
+from hesched.experiment import provenance, results, store
 from hesched.experiment.analysis.report import write_report
+from hesched.experiment.bundle.archive import unpacked
 from hesched.experiment.config.contenders import Contender
 from hesched.experiment.config.design import Design, load_design
 from hesched.experiment.config.instances import Instance
+from hesched.experiment.config.metrics import Metric
 from hesched.experiment.config.settings import ConfigLike
-from hesched.experiment.execution import networks
+from hesched.experiment.execution import bundling, networks
 from hesched.experiment.execution.submissions import Submission, connect, on_cluster, on_cores
 from hesched.experiment.execution.worker import Worker
 from hesched.experiment.store import Execution, Outcome, Store
@@ -29,7 +32,7 @@ from hesched.files.reading import PathLike, read_json, require_version
 from hesched.files.writing import require_replaceable
 from hesched.scheduling.specs import Aim
 from hesched.support.display import TAGS
-from hesched.support.errors import InputError, located, require, warn
+from hesched.support.errors import InputError, located, require, require_type, warn
 from hesched.support.progress import tracked
 from hesched.support.units import printable
 from hesched.workloads.generators import require_count
@@ -45,26 +48,45 @@ def run_experiment(
     progress: bool = True,
     objective: str | Sequence[str] | None = None,
     deadline: float | Sequence[float] | None = None,
+    bundle: bool = False,
 ) -> pd.DataFrame:
     """Run the cases of a config that ``out`` does not hold yet, and return the results of all of them.
 
     ``config`` is a TOML or YAML file, or a dict with the same keys, which may also list problems and schedulers
     themselves. Cases are scheduled by ``workers`` processes, by default one a core, or on the Dask cluster at the
     address ``cluster``. A case that fails becomes a row with its reason, and runs again only with ``retry``.
-    ``objective`` and ``deadline`` replace the config's.
+    ``objective`` and ``deadline`` replace the config's. With ``bundle``, ``out`` also gets ``bundle.zip``, which
+    another machine takes as its ``config``.
     """
-    design = load_design(config, out, lambda text: print(printable(text), file=sys.stderr), Aim(objective, deadline))
-    table, _ = run_design(design, Path(out), workers=workers, cluster=cluster, retry=retry, progress=progress)
+    require_type("bundle", bundle, bool)
+    aim = Aim(objective, deadline)
+    with unpacked(config) as source:
+        design = load_design(source.config, out, lambda text: print(printable(text), file=sys.stderr), aim)
+        table, _ = run_design(
+            design, Path(out), workers=workers, cluster=cluster, retry=retry, progress=progress, bundle=bundle
+        )
+    if source.original is not None and aim == Aim() and (count := source.differing_rows(table)):
+        warn(f"{count:,} of {len(table):,} rows differ from the bundle's own results. {' '.join(source.caveats)}")
     return table
 
 
 def run_design(
-    design: Design, out: Path, *, workers: int | None, cluster: str | None, retry: bool, progress: bool
+    design: Design,
+    out: Path,
+    *,
+    workers: int | None,
+    cluster: str | None,
+    retry: bool,
+    progress: bool,
+    bundle: bool = False,
 ) -> tuple[pd.DataFrame, int]:
     """The results, and how many of their cases an earlier sweep had finished."""
     require(workers is None or cluster is None, "give workers or a cluster, not both")
     require_count("workers", 1 if workers is None else workers)
     _require_room(out)
+    if bundle:
+        bundling.require_bundleable(design)
+        require_replaceable(out / results.BUNDLE_FILE)
     with ExitStack() as stack:
         client = None if cluster is None else stack.enter_context(closing(connect(cluster)))
         stack.enter_context(store.locked(out))
@@ -86,6 +108,8 @@ def run_design(
                 saved += f", and so are the plans of {waiting:,} that are yet to be executed"
             results.write_results(out, sweep.about(len(design) - len(rows)), rows)
         write_report(out, out / results.REPORT_FILE)
+        if bundle:
+            bundling.write_bundle(design, out)
         return results.load_results(out), len(design) - len(sweep.fresh)
 
 
@@ -118,7 +142,9 @@ def _require_room(out: Path) -> None:
 
 def _cells(outcome: Outcome) -> dict[str, Any]:
     misses = None if outcome.misses_deadline is None else bool(outcome.misses_deadline)
-    return outcome._asdict() | {"throughput": 1 / outcome.period if outcome.period else None, "misses_deadline": misses}
+    derived = {"throughput": 1 / outcome.period if outcome.period else None, "misses_deadline": misses}
+    figures = {name: value for name, value in outcome._asdict().items() if name in results.COLUMNS}
+    return figures | derived | dict(json.loads(outcome.metrics or "{}"))
 
 
 class _Round(NamedTuple):
@@ -137,7 +163,7 @@ def _documents(rounds: Sequence[_Round]) -> Iterator[tuple[str, object]]:
                 yield actual_id, instance.actual_document(each.repeat)
 
 
-def _submissions(rounds: Sequence[_Round], limit: float) -> Iterator[Submission]:
+def _submissions(rounds: Sequence[_Round], limit: float, metrics: tuple[Metric, ...]) -> Iterator[Submission]:
     for instance, own in _by_instance(rounds):
         believed = instance.problem()
         problem = pickle.dumps(believed)
@@ -145,7 +171,7 @@ def _submissions(rounds: Sequence[_Round], limit: float) -> Iterator[Submission]
             actual_id = instance.actual_id(repeat)
             actual = pickle.dumps(instance.actual(believed, repeat)) if actual_id else None
             for case, contender in cases.items():
-                yield Submission(case, instance.id, problem, contender, limit, instance.aim, actual_id, actual)
+                yield Submission(case, instance.id, problem, contender, limit, instance.aim, actual_id, actual, metrics)
 
 
 def _by_instance(rounds: Sequence[_Round]) -> Iterator[tuple[Instance, list[_Round]]]:
@@ -195,7 +221,8 @@ class _Sweep:
         missing = list(self._cases_where(lambda case: case not in self.outcomes))
         if not missing:
             return
-        total, submissions = sum(len(each.cases) for each in missing), _submissions(missing, limit)
+        total = sum(len(each.cases) for each in missing)
+        submissions = _submissions(missing, limit, self._design.metrics)
         self._store.add_problems(_documents(missing))
         pool = on_cluster(submissions, client) if client else on_cores(submissions, min(workers, total))
         with closing(pool):
@@ -271,7 +298,7 @@ class _Sweep:
         cells = [*map(design.parameter_cells, design.instances), *map(design.option_cells, design.contenders)]
         machines = {outcome.hardware for outcome in self.outcomes.values()}
         if self._conditions:
-            machines.add(store.hardware())
+            machines.add(provenance.hardware())
         platforms = [each.network.platform for each in design.instances if each.network]
         gpus = {device.hardware for platform in platforms for device in platform.devices if device.gpu is not None}
         return results.About(
@@ -280,8 +307,9 @@ class _Sweep:
             is_drawn=design.is_drawn,
             swept=design.swept,
             scenario=design.scenario_columns,
+            further=design.further_columns,
             text_columns=[column for column in design.swept if any(isinstance(x.get(column), str) for x in cells)],
-            versions=store.versions(),
+            versions=provenance.versions(),
             hardware="; ".join([*sorted(machines), *sorted(gpus)]),
             config=design.config.text,
         )

@@ -9,10 +9,10 @@ copy of the problem and freshly seeded generators, and is made again if a case h
 """
 
 import gc
+import json
 import math
 import pickle
 import queue
-import random
 import threading
 import time
 import uuid
@@ -26,18 +26,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
-import numpy as np
 
 from hesched.experiment.config.contenders import Contender
+from hesched.experiment.config.metrics import Metric
 from hesched.experiment.execution.worker import CallError, Clock, Result, Worker
-from hesched.experiment.store import Outcome, hardware, packed_placement, packed_plan, planning_code
+from hesched.experiment.provenance import hardware, planning_code
+from hesched.experiment.store import Outcome, packed_placement, packed_plan
 from hesched.scheduling.analysis.metrics import makespan_ratios
 from hesched.scheduling.listing.fitting import fitted
-from hesched.scheduling.model import Placement, Problem
+from hesched.scheduling.model import Placement, Plan, Problem
 from hesched.scheduling.plans import checked_plan
 from hesched.scheduling.scheduler import Scheduler, played
 from hesched.scheduling.specs import Aim, schedule
 from hesched.support.errors import InputError, install_command, located, require, warn
+from hesched.workloads.users_generators import seed_shared_generators
 
 Batches = Generator[list[Outcome], None, None]
 
@@ -63,6 +65,7 @@ class Submission(NamedTuple):
     actual_id: str | None = None
     actual: bytes | None = None
     """The true problem, if it is another. It is drawn before it is sent, so that no worker's numpy has a say."""
+    metrics: tuple[Metric, ...] = ()
 
     def outcome(self, status: str) -> Outcome:
         label = self.contender.own_label
@@ -98,13 +101,23 @@ def _scheduled(clock: Clock, submission: Submission) -> Outcome:
         misses_deadline=plan.misses_deadline if posed.objective.limit < math.inf else None,
         scheduling_s=seconds,
         placement=blob,
+        metrics=_metrics(clock, submission, posed, plan),
     )
+
+
+def _metrics(clock: Clock, submission: Submission, problem: Problem, plan: Plan) -> str | None:
+    if not submission.metrics:
+        return None
+    seed_shared_generators(submission.contender.seed)
+    with clock.limited(submission.time_limit):
+        values = {metric.name: metric.of(problem, plan, clock.scratch) for metric in submission.metrics}
+    return json.dumps({name: value for name, value in values.items() if not math.isnan(value)})
 
 
 def _decided(clock: Clock, submission: Submission, decide: Callable[[Scheduler, Problem], Result]) -> Result:
     problem = pickle.loads(submission.problem).as_expected
     scheduler, folder = as_new(submission.contender, submission.aim, clock.scratch)
-    _seed(submission.contender.seed)
+    seed_shared_generators(submission.contender.seed)
     with chdir(folder), clock.limited(submission.time_limit):
         return decide(scheduler, problem)
 
@@ -131,7 +144,7 @@ def as_new(contender: Contender, aim: Aim, scratch: Path) -> tuple[Scheduler, Pa
         if state and state == _state(scheduler):
             return scheduler, folder
     _warm_up()
-    _seed(contender.seed)
+    seed_shared_generators(contender.seed)
     scheduler = contender.scheduler(scratch, aim)
     _made[contender.id, aim] = scheduler, Path.cwd(), _state(scheduler)
     return scheduler, Path.cwd()
@@ -150,12 +163,6 @@ def _state(scheduler: Scheduler) -> bytes | None:
         return bytes(cloudpickle.dumps(scheduler))
     except Exception:
         return None
-
-
-def _seed(seed: int) -> None:
-    """A user's scheduler may draw from the shared generators. What it gets must not depend on the cases before."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
 
 
 def on_cores(submissions: Iterator[Submission], count: int) -> Batches:

@@ -50,6 +50,11 @@ def load_external_weights(model: onnx.ModelProto, path: Path) -> None:
         stored.ClearField("external_data")
 
 
+def external_files(model: onnx.ModelProto) -> set[str]:
+    """Where a model that has just been decoded keeps weights, relative to its folder."""
+    return {ExternalDataInfo(stored).location for stored in _tensors_within(model) if uses_external_data(stored)}
+
+
 def _span(stored: onnx.TensorProto, model_path: Path) -> _Span:
     with _reporting(stored):
         info = ExternalDataInfo(stored)

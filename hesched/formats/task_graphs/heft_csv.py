@@ -30,6 +30,10 @@ def is_heft_csv(path: PathLike) -> bool:
     return _FILE_NAME.fullmatch(Path(path).stem) is not None
 
 
+def heft_csv_files(path: Path) -> list[Path]:
+    return [_sibling(path, part) for part in _PARTS]
+
+
 def read_heft_csv(path: PathLike) -> Problem:
     given = Path(path)
     times, connectivity, links = (_matrix(_sibling(given, part), given) for part in _PARTS)

@@ -1,9 +1,11 @@
+from functools import partial
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 import hesched as hs
 from hesched.experiment.analysis.charts import plot_ratios
@@ -207,3 +209,26 @@ def test_a_scheduler_keeps_its_look_in_every_chart_of_a_study(tmp_path):
     only_heft = results[results["scheduler"] == "heft"]
     for plot, *arguments in ([hs.plot_profile], [hs.plot_sweep, "ccr"], [hs.plot_predictions]):
         assert looks(plot, only_heft, *arguments)["heft"] == by_ccr["heft"]
+
+
+@pytest.mark.parametrize("plot", [hs.plot_ratios, hs.plot_profile, partial(hs.plot_sweep, parameter="ccr")])
+def test_a_figure_for_a_column_has_all_its_words_inside_at_seven_points_or_more(plot):
+    names = ["heft", "$1_$", "search:seconds=10.0,seed=3", *(f"mine:alpha={n}" for n in range(5))]
+    results = pd.DataFrame(
+        {"problem": p, "scheduler": name, "ccr": 10.0 ** (p % 3), "makespan": 1 + (p * n) % 5, "emulated": True}
+        for p in range(12)
+        for n, name in enumerate(names)
+    )
+    figure = plot(results, width="column", path="column.pdf")
+    figure.draw_without_rendering()
+    (ax,), whole = figure.axes, figure.get_tightbbox()
+    assert figure.get_figwidth() == 3.3
+    assert min(whole.x0, whole.y0, 3.3 - whole.x1, figure.get_figheight() - whole.y1) >= 0
+    assert {text.get_fontsize() for text in figure.findobj(Text) if text.get_text()} == {7, 8}
+    assert ax.get_position().width > 0.45
+    for legend in figure.legends:
+        assert {text.get_text() for text in legend.get_texts()} == set(names)
+        assert legend.get_window_extent().y1 <= ax.get_tightbbox().y0
+    for bad in ({"width": "wide"}, {"width": 240}, {"width": 3, "ax": ax}):
+        with pytest.raises(hs.InputError, match="width"):
+            plot(results, **bad)

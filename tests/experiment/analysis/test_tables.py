@@ -155,3 +155,48 @@ def test_a_table_is_saved_to_a_path(write, tmp_path):
     assert write(frame, path="table.txt") == write(frame) == (tmp_path / "table.txt").read_text(encoding="utf-8")
     with pytest.raises(hs.InputError, match="below"):
         write(frame, path="table.txt/below")
+
+
+def bold_cells(frame, **options):
+    rows = hs.to_latex(frame, **options).splitlines()[4:-2]
+    return [[n for n, cell in enumerate(row.split(" & ")) if "textbf" in cell or "boldmath" in cell] for row in rows]
+
+
+def test_the_best_of_each_group_is_bold_as_it_is_printed():
+    frame = pd.DataFrame(
+        {
+            "ccr": [1, 1, 1, 5, 5],
+            "scheduler": list("abcab"),
+            "problems": [4, 4, 4, 2, 2],
+            "best": [3, 1, 0, 0, 2],
+            "to_best": [1.00011, 1.00012, 1.3, float("inf"), 1.5],
+        }
+    )
+    assert bold_cells(frame) == [[]] * 5
+    assert bold_cells(frame, bold=True) == [[3, 4], [4], [], [], [3, 4]]
+    assert bold_cells(frame, bold=True, digits=6, by=()) == [[3, 4], [], [], [], []]
+    assert bold_cells(frame, bold={"to_best": "max"}) == [[], [], [4], [], [4]]
+    with_interval = frame.assign(to_best_low=1.0, to_best_high=2.0)
+    assert r"\textbf{1.500} [1.000, 2.000]" in hs.to_latex(with_interval, bold=True)
+    assert "**1.500** [1.000, 2.000]" in hs.to_markdown(with_interval, bold=True)
+
+
+def test_a_pivots_best_is_found_across_and_its_index_takes_no_part():
+    pivot = pd.DataFrame({"a": [3e-9, 5, None], "b": [4, 2, None]}, pd.Index([0, 1, 2], name="ccr"))
+    assert bold_cells(pivot, bold="min", across=True) == [[1], [2], []]
+    assert bold_cells(pivot, bold="max") == [[2], [1], []]
+    assert r"{\boldmath$3 \times 10^{-9}$}" in hs.to_latex(pivot, bold="min")
+    for bold, message in ((True, "say which is best"), ("least", "not 'least'"), ({"c": "min"}, "unknown column")):
+        with pytest.raises(hs.InputError, match=message):
+            hs.to_latex(pivot, bold=bold)
+
+
+def test_only_the_labels_that_are_given_are_raw():
+    frame = pd.DataFrame({"scheduler": ["my_own", "$x$"], "to_best": [1.5, 2.5]})
+    labelled = hs.to_latex(frame, labels={"my_own": r"\textsc{Own}", "to_best": r"$\rho$", "absent": "&"})
+    assert [line.split() for line in labelled.splitlines()[2:6] if "&" in line] == [
+        ["scheduler", "&", r"$\rho$", r"\\"],
+        [r"\textsc{Own}", "&", "1.5", r"\\"],
+        [r"\$x\$", "&", "2.5", r"\\"],
+    ]
+    assert "\n$x$ " in hs.to_latex(frame, escape=False)

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 import hesched as hs
-from hesched.experiment import store
+from hesched.experiment import provenance, store
 from hesched.experiment.config.design import load_design
 from hesched.experiment.execution.networks import executed
 from hesched.experiment.execution.worker import CallError
@@ -130,7 +130,7 @@ def test_each_change_renews_the_cases_that_it_touches_and_no_others(monkeypatch)
         assert renewed() == {("paper.json", "mine"), ("tree", "mine")}
     config["schedulers"][1] = "search:steps=2"
     assert renewed() == {("paper.json", "search"), ("tree", "search")}
-    monkeypatch.setattr(store.version, "__version__", "99")
+    monkeypatch.setattr(provenance.version, "__version__", "99")
     assert renewed() == set(before)
 
 

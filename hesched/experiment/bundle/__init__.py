@@ -1,0 +1,1 @@
+"""One archive from which another machine repeats an experiment."""
