@@ -50,7 +50,9 @@ from .scheduling.analysis.explanation import explain as explain
 from .scheduling.analysis.memory_use import memory_use as memory_use
 from .scheduling.analysis.metrics import metrics as metrics
 from .scheduling.analysis.scores import lower_bound as lower_bound
+from .scheduling.differences import diff as diff
 from .scheduling.listing.board import Board as Board
+from .scheduling.listing.ranks import ranks as ranks
 from .scheduling.model.plan import Plan as Plan
 from .scheduling.model.plan import Trace as Trace
 from .scheduling.model.plan import load_plan as load_plan

@@ -83,7 +83,7 @@ def every_heuristic(names: list[str]) -> float:
 def main() -> None:
     print_machine()
     static = {name for name, kind in known_schedulers().items() if not issubclass(kind, Policy)}
-    names = sorted(static - {"search", "exact"})
+    names = sorted(static - {"search", "genetic", "exact"})
     for name in names:
         hs.schedule(related(20), name)  # Compiles, or loads from the cache.
     growth, memory = scaling()

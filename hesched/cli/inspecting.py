@@ -1,7 +1,6 @@
 """The commands that only look: ``gantt`` and ``explain`` at saved plans, and the lists of devices and schedulers."""
 
 import inspect
-from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +9,7 @@ from typer import Argument, Option
 
 import hesched as hs
 from hesched.cli import options
-from hesched.cli.printing import print_heading, print_json, print_memory, print_outcome, print_table, say
+from hesched.cli.printing import print_blocks, print_heading, print_json, print_memory, print_outcome, print_table, say
 from hesched.reports import wording
 from hesched.support.display import tagged
 from hesched.support.errors import InputError, located, require, unknown
@@ -18,8 +17,6 @@ from hesched.support.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
     from hesched.devices.platform import Device
-    from hesched.scheduling.analysis.critical_path import Activity, Wait
-    from hesched.scheduling.analysis.explanation import OpExplanation, PlanExplanation
 
 
 _GANTT_FORMATS = ("png", "svg", "pdf", "json")
@@ -78,6 +75,7 @@ def explain(
     """Show a plan's critical path and idle time, or one op's rank, costs, transfers and wait."""
     from hesched.reports.folder import PROBLEM_FILE
     from hesched.scheduling.analysis import explanation
+    from hesched.scheduling.analysis.explained import PlanExplanation
 
     plan = hs.load_plan(plan_file)
     if problem_file is None:
@@ -90,120 +88,10 @@ def explain(
         print_json(answer.to_dict())
         return
     print_heading(plan)
-    if isinstance(answer, explanation.PlanExplanation):
-        if plan.objective != "makespan":  # The critical path explains only the makespan.
-            say(f"The plan has {wording.figures(plan)}.")
-        _print_path(plan, answer)
-        _print_loads(plan, answer)
-        print_memory(answer.memories)
-    else:
-        _print_op(plan, answer)
-        _print_candidates(plan, answer)
-        _print_transfers(plan, answer)
-
-
-def _print_path(plan: "hs.Plan", answer: "PlanExplanation") -> None:
-    time, rows = plan.format_time, []
-    shares: dict[str, float] = defaultdict(float)
-    kinds = {"task": "tasks", "permute": "Permutes", "copy": "copies", "launch": "launches"}
-    for step in answer.critical_path:
-        activity, wait = step.activity, step.wait
-        length = activity.finish - activity.start
-        waited = {"nothing": "", "input": f"input {wait.item}"}.get(wait.reason, f"its {wait.reason}")
-        rows.append([activity.kind, activity.name, activity.place, time(activity.start), time(length), waited])
-        shares[kinds[activity.kind]] += length
-    shares["handoffs"] = sum(step.wait.handoff for step in answer.critical_path)
-    shares["entering and leaving"] = answer.enter + answer.leave
-    for step in answer.critical_path[:1]:
-        shares["waiting for a release"] = step.activity.start - answer.enter if step.wait.reason == "release" else 0.0
-    parts = ", ".join(f"{time(share)} in {name}" for name, share in shares.items() if share)
-    say(f"{plan.scheduler} predicts a makespan of {time(answer.makespan)}" + (f": {parts}." if parts else "."))
-    say()
-    if rows:
-        print_table(["critical path", "", "on", "start", "takes", "waited for"], rows, right=["start", "takes"])
-        say()
-
-
-def _print_loads(plan: "hs.Plan", answer: "PlanExplanation") -> None:
-    rows = []
-    for load in answer.loads:
-        share = f"{load.busy / answer.makespan:.0%}" if answer.makespan else "-"
-        rows.append([load.device, str(load.tasks), plan.format_time(load.busy), plan.format_time(load.idle), share])
-    headings = ["device", "tasks", "busy", "idle", "used"]
-    print_table(headings, rows, right=headings[1:])
-
-
-def _print_op(plan: "hs.Plan", op: "OpExplanation") -> None:
-    kind = f" ({op.type})" if op.type else ""
-    fused = f", with {', '.join(op.absorbed)} fused into it," if op.absorbed else ""
-    say(f"Op {op.index}, {op.name}{kind}{fused} has " + ("no rank." if op.rank is None else f"rank {op.rank:.6g}."))
-    place = f"{op.device}/{op.backend}" if op.backend else op.device
-    if op.pinned:
-        place += ", where it is pinned,"
-    span = f"from {plan.format_time(op.start)} to {plan.format_time(op.finish)}"
-    say(f"It runs on {place} {span}, {'on' if op.critical else 'off'} the critical path.")
-    say(_wait_in_words(plan, op.wait))
-    if op.subgraph_delay:
-        say(f"It opens a subgraph, so {plan.format_time(op.subgraph_delay)} of its time is the device's delay.")
-    for permute in op.permutes:
-        length = plan.format_time(permute.finish - permute.start)
-        say(f"It reads {op.layout}, so it needs {_named(permute)}, which takes {length}.")
-    say()
-
-
-def _wait_in_words(plan: "hs.Plan", wait: "Wait") -> str:
-    if wait.reason == "release":
-        return f"It waited {plan.format_time(wait.duration)} for its release."
-    length = plan.format_time(wait.duration)
-    if wait.reason == "decision":
-        return f"It waited {length} for the policy to decide" + (f", after {_named(wait.on)}." if wait.on else ".")
-    if wait.on is None:
-        return "It waited for nothing."
-    if wait.reason == "launch":
-        return f"It waited {length} for its launch."
-    if wait.reason == "lane":
-        return f"It waited {length} for its lane, behind {_named(wait.on)}."
-    source = f"the copy over {wait.on.place}" if wait.on.kind == "copy" else _named(wait.on)
-    if not wait.duration:
-        return f"It started as soon as its lane was free and it had its input {wait.item}, from {source}."
-    handoff = f" and a handoff of {plan.format_time(wait.handoff)}" if wait.handoff else ""
-    return f"It waited {length} for its input {wait.item}, from {source}{handoff}."
-
-
-def _named(activity: "Activity") -> str:
-    if activity.kind == "copy":
-        return f"the copy of {activity.name}"
-    return f"{'the Permute ' if activity.kind == 'permute' else ''}{activity.name} on {activity.place}"
-
-
-def _print_candidates(plan: "hs.Plan", op: "OpExplanation") -> None:
-    """A row for each device, and a column for each backend."""
-    costs: dict[str, list[str]] = defaultdict(list)
-    launches: dict[str, float] = defaultdict(float)
-    for candidate in op.candidates:
-        costs[candidate.device].append("cannot run" if candidate.cost is None else plan.format_time(candidate.cost))
-        launches[candidate.device] = max(launches[candidate.device], candidate.launch)
-    columns = [candidate.backend or "cost" for candidate in op.candidates if candidate.device == op.device]
-    if any(launches.values()):
-        columns.append("launch")
-        for device, launch in launches.items():
-            costs[device].append(plan.format_time(launch) if launch else "-")
-    rows = ([device, *cells, "chosen" if device == op.device else ""] for device, cells in costs.items())
-    print_table(["device", *columns, ""], rows, right=columns)
-    say()
-
-
-def _print_transfers(plan: "hs.Plan", op: "OpExplanation") -> None:
-    rows = []
-    for direction, copies in (("in", op.transfers_in), ("out", op.transfers_out)):
-        for copy in copies:
-            size = format_bytes(copy.size) if plan.origin else f"{copy.size:.6g}"
-            times = plan.format_time(copy.start), plan.format_time(copy.finish - copy.start)
-            rows.append([direction, copy.name, f"{copy.source} → {copy.target}", size, *times])
-    if rows:
-        print_table(["transfer", "", "link", "size", "start", "takes"], rows, right=["size", "start", "takes"])
-    else:
-        say("It causes no transfers.")
+    if op is None and plan.objective != "makespan":  # The critical path explains only the makespan.
+        say(f"The plan has {wording.figures(plan)}.")
+    print_blocks(answer.blocks())
+    print_memory(answer.memories if isinstance(answer, PlanExplanation) else ())
 
 
 def devices(

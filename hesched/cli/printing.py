@@ -2,21 +2,18 @@
 
 import json
 import sys
-import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import redirect_stdout
 from contextvars import ContextVar
-from functools import lru_cache
-from itertools import zip_longest
 from typing import TYPE_CHECKING, TextIO
 
 from rich.box import SIMPLE_HEAD
-from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from typer import Context
 
 from hesched.reports import wording
+from hesched.support.text import WIDTH, Block, TextTable
 from hesched.support.units import format_bytes, format_seconds, printable
 
 if TYPE_CHECKING:
@@ -24,8 +21,7 @@ if TYPE_CHECKING:
     from hesched.pipeline.comparison import Row
     from hesched.scheduling.analysis.memory_use import MemoryUse
 
-_PIPE_WIDTH = 200
-_GAP = "  "
+_PIPE_WIDTH = WIDTH
 _MOST_FAULTS_SHOWN = 3
 _JSON_OUTPUT: ContextVar[TextIO] = ContextVar("json_output")
 
@@ -58,48 +54,24 @@ def print_outcome(as_json: bool, value: object, sentence: str) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> None:
-    """Cells are folded where the table is too wide. It is laid out here, since rich takes milliseconds for each row."""
-    table = [[printable(str(cell)) for cell in row] for row in (headings, *rows)]
     console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
-    gaps = len(_GAP) * (len(headings) - 1)
-    widths = _fitted([max(map(cell_len, column)) for column in zip(*table, strict=True)], console.width - gaps)
-    are_right = [heading in right for heading in headings]
+    rule = SIMPLE_HEAD.substitute(console.options).head_row_horizontal
+    head, *rest = TextTable(headings, rows, right).lines(console.width, rule)
+    console.out(head, style="bold", highlight=False)
+    print(*rest, sep="\n")
 
-    def text_of(row: Sequence[str]) -> str:
-        lines = zip_longest(*map(_folded, row, widths), fillvalue="")
-        return "\n".join(_GAP.join(map(_padded, line, widths, are_right)).rstrip() for line in lines)
 
-    console.out(text_of(table[0]), style="bold", highlight=False)
-    print(SIMPLE_HEAD.substitute(console.options).head_row_horizontal * (sum(widths) + gaps))
-    for row in table[1:]:
-        print(text_of(row))
+def print_blocks(blocks: Iterable[Block]) -> None:
+    for block in blocks:
+        if isinstance(block, str):
+            say(block)
+        else:
+            print_table(*block)
 
 
 def print_records(records: Sequence[Mapping[str, object]], right: Sequence[str] = ()) -> None:
     """A table of one or more rows, each with its cells by heading."""
     print_table(list(records[0]), (list(record.values()) for record in records), right)
-
-
-def _fitted(widths: list[int], room: int) -> list[int]:
-    """The columns' widths, with the widest narrowed until all fit."""
-    widths = [min(width, max(room, 1)) for width in widths]
-    while sum(widths) > room and max(widths) > 1:
-        widths[widths.index(max(widths))] -= 1
-    return widths
-
-
-@lru_cache(maxsize=1024)  # Most cells of a long table repeat.
-def _folded(cell: str, width: int) -> list[str]:
-    if cell_len(cell) <= width:
-        return [cell]
-    # textwrap breaks between words, but does not know that some characters are two columns wide.
-    lines = textwrap.wrap(cell, width, break_long_words=False, break_on_hyphens=False)
-    return [piece for line in lines for piece in chop_cells(line, width)]
-
-
-def _padded(text: str, width: int, is_right: bool) -> str:
-    padding = " " * (width - cell_len(text))
-    return padding + text if is_right else text + padding
 
 
 def print_heading(plan: "Plan") -> None:

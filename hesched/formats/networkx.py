@@ -1,6 +1,7 @@
 """Problems from networkx graphs, and back."""
 
 from collections.abc import Sequence, Sized
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,11 @@ from numpy.typing import ArrayLike
 from hesched.formats.task_graphs.attributes import EDGE_KEYS, NODE_KEYS, amounts, key_among, note_unread
 from hesched.formats.task_graphs.work_graph import UNIT_COSTS_ADVICE, MachineOptions, Repairs, WorkGraph, finite_number
 from hesched.scheduling.model import NONE, PARALLEL, Overheads, Problem, executor_named
+from hesched.scheduling.model.attributes import plain_attributes
 from hesched.support import limits
-from hesched.support.errors import listing, require, require_type, warn
+from hesched.support.errors import InputError, listing, require, require_type, warn
+
+_TAKEN = "cost", "pin"
 
 
 def from_networkx(
@@ -28,7 +32,8 @@ def from_networkx(
 
     A cost is a list with a time for each device, or one amount of work to divide by ``speeds``. The graph's own
     ``devices``, ``bandwidth``, ``latency``, ``exclusive_links``, ``contention`` and ``executor`` are used if it has
-    them. By default an edge's size is its time. With ``unit_costs``, every task has the work 1.
+    them. By default an edge's size is its time. With ``unit_costs``, every task has the work 1. A node's other
+    attributes become its task's, as far as a problem file could hold them.
     """
     require_type("graph", graph, nx.DiGraph)
     exclusive, executor = graph.graph.get("exclusive_links", False), graph.graph.get("executor", PARALLEL.name)
@@ -36,6 +41,9 @@ def from_networkx(
     require_type("executor", executor, str)
     repairs = Repairs()
     problem = _in_papers_model(graph, MachineOptions(speeds, bandwidth, latency, unit_costs), repairs)
+    defaults = graph.graph.get("node_default", {})
+    if attributes := {str(node): own for node, data in graph.nodes.items() if (own := _own({**defaults, **data}))}:
+        problem = problem.with_attributes(attributes)
     repairs.note_ignored(problem)
     if summary := repairs.summary():
         warn(summary)
@@ -73,6 +81,16 @@ def _in_papers_model(graph: "nx.DiGraph[Any]", options: MachineOptions, repairs:
     )
 
 
+def _own(data: dict[Any, Any]) -> dict[str, Any]:
+    """A node may carry any object at all, and that is no reason to refuse the graph."""
+    own: dict[str, Any] = {}
+    for name, value in data.items():
+        if name not in _TAKEN and ("cost" in data or str(name).lower() not in NODE_KEYS):
+            with suppress(InputError):
+                own |= plain_attributes({name: value})
+    return own
+
+
 def _amount(graph: "nx.DiGraph[Any]", kind: str, place: str, data: dict[str, Any], repairs: Repairs) -> Any:
     """A node's cost or an edge's size. ``nx.read_graphml`` leaves the defaults with the graph, and applies none."""
     keys = NODE_KEYS if kind == "node" else EDGE_KEYS
@@ -92,6 +110,8 @@ def to_networkx(problem: Problem) -> "nx.DiGraph[str]":
     require_type("problem", problem, Problem)
     if left_out := _left_out(problem):
         warn(f"a networkx graph has no room for {listing(left_out)}, so its times will differ; problem.save keeps all")
+    if any(name in own for own in problem.graph.attributes.values() for name in _TAKEN):
+        warn("a node's 'cost' and 'pin' have their own meaning, so tasks' attributes of these names are left out")
     links, memory, items = problem.machine.links, problem.machine.memory, problem.graph.items
     pairs, shares_memory = np.ix_(memory, memory), np.equal.outer(memory, memory)
     graph: nx.DiGraph[str] = nx.DiGraph(
@@ -105,6 +125,8 @@ def to_networkx(problem: Problem) -> "nx.DiGraph[str]":
         graph.graph["contention"] = links.contention
     for name, cost in zip(problem.tasks, problem.costs.table.min(axis=2).tolist(), strict=True):
         graph.add_node(name, cost=cost)
+    for task in problem.graph.attributes:
+        graph.nodes[problem.tasks[task]].update({k: x for k, x in problem.attributes(task).items() if k not in _TAKEN})
     for task, device in problem.constraints.pins.items():
         graph.nodes[problem.tasks[task]]["pin"] = problem.devices[device]
     producers, sizes = items.producer[items.read_item].tolist(), items.size[items.read_item].tolist()

@@ -5,6 +5,8 @@ hundreds of words, and every helper takes about a second to compile. A call from
 takes tens of microseconds.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -30,6 +32,7 @@ from hesched.support.jit import compiled_lean, intrinsic
 
 Value = TypeVar("Value")
 _KINDS: dict[bytes, tuple["_Reference", int]] = {}
+_ENTRY_POINTS: dict[tuple[object, "_Reference"], Callable[..., Any]] = {}
 
 
 def by_reference(value: Value) -> Value:
@@ -43,6 +46,18 @@ def by_reference(value: Value) -> Value:
 def held(value: Value) -> Value:
     """``by_reference`` for Python code, which can then call compiled code with it again and again at little cost."""
     return value if numba.config.DISABLE_JIT else cast(Value, _Held(value))
+
+
+def bound(function: Any, holder: Any, *examples: object) -> Callable[..., Any]:
+    """A compiled function with a ``held`` first argument. It must always get others of the types of ``examples``.
+
+    A call then skips numba's choice among signatures, which takes as long as a small function does.
+    """
+    if numba.config.DISABLE_JIT:
+        return partial(function, holder)
+    if (key := (function, holder._numba_type_)) not in _ENTRY_POINTS:
+        _ENTRY_POINTS[key] = function.compile(tuple(map(numba.typeof, (holder, *examples))))
+    return partial(_ENTRY_POINTS[key], holder)
 
 
 class _Held:

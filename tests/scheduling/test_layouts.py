@@ -79,7 +79,7 @@ def test_every_schedulers_plan_keeps_its_times_through_files(name):
     permutes = 0
     for seed in range(12):
         problem = random_problem_with_layouts(seed).under(some_executor(seed))
-        plan = hs.schedule(problem, "search:steps=300" if name == "search" else name)
+        plan = hs.schedule(problem, {"search": "search:steps=300", "genetic": "genetic:population=4"}.get(name, name))
         problem.save("problem.json"), plan.save("plan.json")
         stored, loaded = hs.load_problem("problem.json"), hs.load_plan("plan.json")
         hs.check(stored, loaded)

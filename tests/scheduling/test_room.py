@@ -14,7 +14,9 @@ from hesched.scheduling.scheduler import is_built_in, known_schedulers
 from tests.support.problems import changed, random_problem, random_problem_with_layouts, some_executor
 
 SPECS = [
-    {"search": "search:steps=300", "exact": "exact:seconds=5"}.get(name, name)
+    {"search": "search:steps=300", "exact": "exact:seconds=5", "genetic": "genetic:generations=2,population=6"}.get(
+        name, name
+    )
     for name, kind in known_schedulers().items()
     if is_built_in(kind)
 ]

@@ -9,9 +9,8 @@ from hesched.scheduling.scheduler import known_schedulers
 from hesched.scheduling.specs import split_specs
 from tests.support.problems import HEFT_PAPER, changed, random_problem, random_profiled_problem, some_executor
 
-each_scheduler = pytest.mark.parametrize(
-    "name", [name + ":steps=200" * (name == "search") for name in sorted(known_schedulers())]
-)
+BRIEF = {"search": "search:steps=200", "genetic": "genetic:generations=2,population=4"}
+each_scheduler = pytest.mark.parametrize("name", [BRIEF.get(name, name) for name in sorted(known_schedulers())])
 each_list_scheduler = pytest.mark.parametrize("name", ["he", "heft"])
 
 
@@ -102,7 +101,7 @@ def test_plans_are_valid_repeatable_and_never_below_the_bound(name, make):
 
 @pytest.mark.parametrize(
     "name",
-    [name + ":steps=200" * (name == "search") for name in sorted(known_schedulers().keys() - {"he-onert", "exact"})],
+    [BRIEF.get(name, name) for name in sorted(known_schedulers().keys() - {"he-onert", "exact"})],
 )
 def test_the_unit_of_time_changes_no_placement(name):
     """he-onert counts microseconds, and exact may choose another of several optima."""

@@ -14,7 +14,11 @@ OWN_ARITHMETIC = ("exact", "he-onert", "search")
 BEST_OF_SEVERAL = ("duplex", "fastest", "wba")
 """Of plans that are equally short on paper, these keep the one whose sum was rounded down."""
 HEURISTICS = [
-    *(name for name, kind in sorted(known_schedulers().items()) if kind.__module__.startswith("hesched.")),
+    *(
+        name + ":generations=5,population=8" * (name == "genetic")
+        for name, kind in sorted(known_schedulers().items())
+        if kind.__module__.startswith("hesched.")
+    ),
     "minmin:waves=true",
     "maxmin:waves=true",
     "list:priority=downward,choice=earliest-start",

@@ -1,11 +1,12 @@
 """Nodes and edges whose attributes may have any names, as in DOT, GraphML and networkx.
 
 A few names mean work or a size. A number under another name may be one too, so it is remembered for a warning, unless
-its name is known to mean something else.
+its name is known to mean something else. A node's other attributes become its task's own.
 """
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -17,6 +18,8 @@ NODE_KEYS = ("cost", "Weight", "weight")
 EDGE_KEYS = ("size", "Weight", "weight")
 """In order of precedence. Where a file has both spellings, Graphviz's ``weight`` is only for the layout."""
 
+_MOST_OWN = 100
+"""Every node gets a copy of the defaults, so without a bound a small file could fill the memory."""
 _UNREAD = "unread"
 _NUMBER = re.compile(r"\s*+(\w++ *+[=:] *+)?[-+]?\.?\d[\d.,_]*+([eE][-+]?\d++)?\s*+[a-zA-Zµ]{0,7}\s*+")
 """Perhaps with a name before it and a unit after it, as labels have them."""
@@ -38,6 +41,12 @@ def amounts(attributes: Iterable[tuple[Any, Any]], keys: Sequence[str], *, is_no
         elif _is_number(value) and not _NO_AMOUNT.fullmatch(key) and not (is_node and "label" in key):
             kept[_UNREAD] = written
     return kept
+
+
+def own_attributes(attributes: Iterable[tuple[str, Any]], keys: Sequence[str]) -> Attributes:
+    """Those that have a value, and that ``keys`` do not name."""
+    own = {name: value for name, value in attributes if value is not None and name.lower() not in keys}
+    return dict(islice(own.items(), _MOST_OWN))
 
 
 def _is_number(value: object) -> bool:

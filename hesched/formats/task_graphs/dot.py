@@ -9,7 +9,14 @@ from collections.abc import Iterator
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from hesched.formats.task_graphs.attributes import EDGE_KEYS, Attributes, amounts, key_among, note_unread
+from hesched.formats.task_graphs.attributes import (
+    EDGE_KEYS,
+    Attributes,
+    amounts,
+    key_among,
+    note_unread,
+    own_attributes,
+)
 from hesched.formats.task_graphs.work_graph import Repairs, WorkGraph, finite_number
 from hesched.support import limits
 from hesched.support.errors import InputError, located
@@ -28,15 +35,19 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _KEYWORDS = {"strict", "digraph", "graph", "subgraph", "node", "edge"}
+_OWN = "the nodes' own"
+"""Among the defaults. It is no token's kind."""
 _NAME, _END = "a name", "the end of the file"
 
 
 def read_dot(text: str, repairs: Repairs) -> WorkGraph:
-    nodes, edges = _Parser(text).digraph()
+    parser = _Parser(text)
+    nodes, edges = parser.digraph()
     places = [f"node {name!r}" for name in nodes]
     work, node_keys = _amounts(list(zip(places, nodes.values(), strict=True)), repairs)
     sizes, edge_keys = _amounts([(f"edge {source!r} -> {target!r}", given) for source, target, given in edges], repairs)
     graph = WorkGraph(list(nodes), work, [(*edge[:2], size) for edge, size in zip(edges, sizes, strict=True)])
+    graph = graph._replace(attributes={name: own for name, own in parser.own.items() if own})
     if nodes and not any(node_keys):
         graph = graph._replace(no_work='no node has a size or a Weight, which is its work: write a [size="1e9"]')
     else:
@@ -96,6 +107,8 @@ class _Parser:
         self._tokens = _tokens(text)
         self._next = next(self._tokens)
         self._declared: dict[str, Attributes] = {}
+        self.own: dict[str, Attributes] = {}
+        """By node: the attributes that are no amounts."""
         self._arrows: list[_Arrow] = []
         self._subgraphs: dict[str, dict[str, None]] = {}
         self._depth = 0
@@ -105,7 +118,7 @@ class _Parser:
         is_strict = self._accept("strict")
         self._expect("digraph")
         self._optional_name()
-        self._block({"node": {}, "edge": {}, "graph": {}})
+        self._block({"node": {}, "edge": {}, "graph": {}, _OWN: {}})
         self._expect(_END)
         limits.EDGES.check(sum(len(arrow.sources) * len(arrow.targets) for arrow in self._arrows))
         edges = [(*ends, given) for sources, targets, given in self._arrows for ends in product(sources, targets)]
@@ -126,7 +139,10 @@ class _Parser:
         while not self._accept("}"):
             if (kind := self._next.kind) in defaults:
                 self._expect(kind)
-                defaults[kind] = defaults[kind] | self._attributes(is_node=kind == "node")
+                written = self._attributes()
+                defaults[kind] = defaults[kind] | amounts(written, _KEYS, is_node=kind == "node")
+                if kind == "node":
+                    defaults[_OWN] = own_attributes([*defaults[_OWN].items(), *written], _KEYS)
             elif not self._accept(";"):
                 mentioned += self._statement(defaults)
         self._depth -= 1
@@ -136,11 +152,14 @@ class _Parser:
         groups = [self._nodes(defaults)]
         while self._accept("->"):
             groups.append(self._nodes(defaults))
-        attributes = self._attributes(is_node=len(groups) == 1)
+        written = self._attributes()
+        attributes = amounts(written, _KEYS, is_node=len(groups) == 1)
         self._arrows += [_Arrow(*ends, defaults["edge"] | attributes) for ends in pairwise(groups)]
         if len(groups) == 1:
+            own = own_attributes(written, _KEYS)
             for node in groups[0]:
                 self._declared[node].update(attributes)
+                self.own[node] = own_attributes([*self.own[node].items(), *own.items()], _KEYS)
         return [node for group in groups for node in group]
 
     def _nodes(self, defaults: dict[str, Attributes]) -> list[str]:
@@ -160,10 +179,11 @@ class _Parser:
             while self._accept(":"):  # A port only says where an arrow is drawn.
                 self._name()
             self._declared.setdefault(name, dict(defaults["node"]))
+            self.own.setdefault(name, defaults[_OWN])
             names.append(name)
         return names
 
-    def _attributes(self, is_node: bool) -> Attributes:
+    def _attributes(self) -> list[tuple[str, str | None]]:
         attributes = []
         while self._accept("["):
             while not self._accept("]"):
@@ -175,8 +195,7 @@ class _Parser:
                 attributes.append((key, self._name() or None))  # Graphviz writes "" for no value.
                 if not self._accept(","):
                     self._accept(";")
-        # No other attribute is kept, since every node gets a copy of the defaults.
-        return amounts(attributes, _KEYS, is_node=is_node)
+        return attributes
 
     def _name(self) -> str:
         parts = [self._expect(_NAME)]

@@ -4,12 +4,22 @@ networkx's own reader would lose the nodes of nested graphs, and the defaults of
 without a word. So this takes the nodes, edges and keys from the XML itself.
 """
 
+import math
 import re
+from contextlib import suppress
 from xml.etree.ElementTree import Element
 
 from hesched.files.reading import repeated
 from hesched.files.xml_text import required_attribute
-from hesched.formats.task_graphs.attributes import EDGE_KEYS, NODE_KEYS, Attributes, amounts, key_among, note_unread
+from hesched.formats.task_graphs.attributes import (
+    EDGE_KEYS,
+    NODE_KEYS,
+    Attributes,
+    amounts,
+    key_among,
+    note_unread,
+    own_attributes,
+)
 from hesched.formats.task_graphs.work_graph import Edge, Repairs, WorkGraph, finite_number
 from hesched.support.errors import located, require, unknown
 
@@ -23,11 +33,14 @@ class _Keys:
     def __init__(self, root: Element) -> None:
         keys = root.findall("{*}key")
         self._names = {key.get("id"): key.get("attr.name") or key.get("yfiles.type") for key in keys}
+        self._types = {key.get("id"): key.get("attr.type") for key in keys if key.get("attr.name")}
         self._defaults = {}
         for kind in _WANTED:
             own = [key for key in keys if key.get("for", "all") in (kind, "all")]
             given = [(required_attribute(key, "id"), value) for key in own for value in key.findall("{*}default")]
             self._defaults[kind] = self._amounts(kind, given)
+            if kind == "node":
+                self._own_defaults = self._own(given)
 
     def stated(self, kind: str, element: Element) -> Attributes:
         """GraphML lets its users add XML attributes too, as in ``<edge weight="5">``."""
@@ -38,11 +51,31 @@ class _Keys:
     def with_defaults(self, kind: str, element: Element) -> Attributes:
         return self._defaults[kind] | self.stated(kind, element)
 
+    def own(self, node: Element) -> Attributes:
+        return self._own_defaults | self._own([(required_attribute(x, "key"), x) for x in node.findall("{*}data")])
+
+    def _own(self, values: list[tuple[str, Element]]) -> Attributes:
+        """A key without a name is an editor's, for its drawing."""
+        named = [(key, "".join(value.itertext())) for key, value in values if key in self._types]
+        return own_attributes([(str(self._names[key]), _typed(x, self._types[key])) for key, x in named], NODE_KEYS)
+
     def _amounts(self, kind: str, values: list[tuple[str, Element]]) -> Attributes:
         # yEd's labels are text in inner elements. igraph writes NaN where there is no value.
         texts = [(self._names.get(key) or key, "".join(value.itertext()).strip()) for key, value in values]
         given = [(name, text) for name, text in texts if text not in ("", "NaN") and name != "nodegraphics"]
         return amounts(given, _WANTED[kind], is_node=kind == "node")
+
+
+def _typed(text: str, kind: str | None) -> object:
+    """What does not fit its declared type stays text. A number that is not finite is no value."""
+    with suppress(ValueError, KeyError):
+        if kind in ("int", "long"):
+            return int(text)
+        if kind in ("float", "double"):
+            return float(text) if math.isfinite(float(text)) else None
+        if kind == "boolean":
+            return {"true": True, "1": True, "false": False, "0": False}[text.strip().lower()]
+    return text
 
 
 def read_graphml(root: Element, repairs: Repairs) -> WorkGraph:
@@ -55,7 +88,7 @@ def read_graphml(root: Element, repairs: Repairs) -> WorkGraph:
     require(twice is None, f"two nodes are named {twice!r}")
 
     work: dict[str, float] = {}
-    no_work = None
+    no_work, attributes = None, {}
     for node in nodes:
         name = required_attribute(node, "id")
         place, given = f"node {name!r}", keys.with_defaults("node", node)
@@ -64,6 +97,8 @@ def read_graphml(root: Element, repairs: Repairs) -> WorkGraph:
                 repairs.note("a group of nodes is no task, so its cost was dropped", place)
             continue
         note_unread(given, place, repairs)
+        if own := keys.own(node):
+            attributes[name] = own
         key = key_among(given, NODE_KEYS)
         work[name] = repairs.amount("cost", given[key], place) if key else 0.0
         if key is None and no_work is None:
@@ -82,6 +117,7 @@ def read_graphml(root: Element, repairs: Repairs) -> WorkGraph:
         usual_bandwidth=finite_number("bandwidth", links.get("bandwidth", 1), "the graph"),
         usual_latency=finite_number("latency", links.get("latency", 0), "the graph"),
         no_work=no_work,
+        attributes=attributes,
     )
 
 

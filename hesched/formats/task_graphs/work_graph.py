@@ -4,9 +4,9 @@ Published files often have small faults, such as a negative run time. The reader
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,6 +37,8 @@ class WorkGraph(NamedTuple):
     """If the file names devices but no links. Then ``work`` is a task x device table of times."""
     no_work: str | None = None
     """What the file lacks, if it does not give every task's work. Only unit costs can then make it a problem."""
+    attributes: Mapping[str, Mapping[str, Any]] | None = None
+    """By task: the user's own."""
 
     def costs(self, speeds: Floats) -> Floats:
         limits.check_problem(len(self.tasks), len(self.edges), len(speeds))
@@ -82,6 +84,8 @@ class MachineOptions:
         problem = Problem.from_arrays(
             cost, graph.edges, bandwidth=bandwidth, latency=latency, tasks=graph.tasks, devices=graph.devices
         )
+        if graph.attributes:
+            problem = problem.with_attributes(graph.attributes)
         repairs.note_ignored(problem)
         parts = [devices, self._part("bandwidth", _shown(bandwidth)), self._part("latency", _shown(latency))]
         if self.unit_costs:

@@ -1,90 +1,16 @@
 """Why a plan takes as long as it does, and why an op runs where and when it does."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 
-from hesched.scheduling.analysis.critical_path import Activity, History, Wait
+from hesched.scheduling.analysis.critical_path import History
+from hesched.scheduling.analysis.explained import Candidate, Load, OpExplanation, PathStep, PlanExplanation
 from hesched.scheduling.analysis.memory_use import MemoryUse, memory_use
-from hesched.scheduling.model import Index, Plan, Problem, TransferSlot
+from hesched.scheduling.model import Index, Plan, Problem
 from hesched.scheduling.model.backends import permutes_for
 from hesched.scheduling.model.layouts import FIRST, LAYOUTS
 from hesched.support.errors import require_type, unknown
-
-
-@dataclass(frozen=True)
-class PathStep:
-    activity: Activity
-    wait: Wait
-
-
-@dataclass(frozen=True)
-class Candidate:
-    device: str
-    backend: str | None
-    cost: float | None
-    """``None`` where the op cannot run."""
-    launch: float
-
-
-@dataclass(frozen=True)
-class Load:
-    device: str
-    tasks: int
-    busy: float
-    idle: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class OpExplanation:
-    name: str
-    index: int
-    type: str | None
-    absorbed: tuple[str, ...]
-    """The nodes that were fused into it."""
-    rank: float | None
-    device: str
-    backend: str | None
-    pinned: bool
-    start: float
-    finish: float
-    critical: bool
-    """Whether it, or its launch, is on the critical path."""
-    wait: Wait
-    candidates: tuple[Candidate, ...]
-    transfers_in: tuple[TransferSlot, ...]
-    """The copies that bring its inputs. Other ops in its memory may read them too."""
-    transfers_out: tuple[TransferSlot, ...]
-    layout: str
-    """The one that it reads in."""
-    permutes: tuple[Activity, ...]
-    """Those that bring its inputs into that layout. Other ops in its memory may read them too."""
-    emulated: bool
-    imported: bool
-    subgraph_delay: float
-    """The part of its time that it pays for opening a subgraph."""
-
-    def to_dict(self) -> dict[str, Any]:
-        transfers = {"transfers_in": self.transfers_in, "transfers_out": self.transfers_out}
-        return asdict(self) | {name: [slot._asdict() for slot in slots] for name, slots in transfers.items()}
-
-
-@dataclass(frozen=True, kw_only=True)
-class PlanExplanation:
-    """``enter``, the path's activities and handoffs, and ``leave`` add up to ``makespan``."""
-
-    makespan: float
-    enter: float
-    leave: float
-    critical_path: tuple[PathStep, ...]
-    loads: tuple[Load, ...]
-    emulated: bool
-    imported: bool
-    memories: tuple[MemoryUse, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 @overload
@@ -129,7 +55,7 @@ def _of_plan(history: History, plan: Plan, memories: list[MemoryUse]) -> PlanExp
         emulated=bool(plan.origin and plan.origin.emulated),
         imported=bool(plan.origin and plan.origin.imported),
         memories=tuple(memories),
-    )
+    ).about(plan)
 
 
 def _of_op(history: History, plan: Plan, task: int) -> OpExplanation:
@@ -167,7 +93,7 @@ def _of_op(history: History, plan: Plan, task: int) -> OpExplanation:
         subgraph_delay=float(
             problem.machine.subgraph_delays[placement.device[task]] * (activity.name in plan.subgraphs)
         ),
-    )
+    ).about(plan)
 
 
 def _candidates(problem: Problem, task: int) -> tuple[Candidate, ...]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hesched.scheduling.analysis.bounds import energy_bound, makespan_bound, period_bound, tardiness_bound
-from hesched.scheduling.model import Placement, Problem
+from hesched.scheduling.model import Floats, Indices, Placement, Problem
 from hesched.scheduling.model.objectives import ENERGY, MAKESPAN, TARDINESS, THROUGHPUT
 from hesched.scheduling.simulation.events import Simulation
 from hesched.scheduling.simulation.simulator import executed, simulated
@@ -18,16 +18,24 @@ from hesched.support.errors import require_type
 
 def tardiness_of(problem: Problem, placement: Placement, simulation: Simulation) -> float:
     """By how much the tasks finish after their deadlines, in total, and the plan after the objective's."""
-    late = np.maximum(simulation.finish - problem.deadlines, 0.0).sum()
-    return float(late + max(simulation.makespan - problem.overall_deadline, 0.0))
+    return float(tardinesses(problem, simulation.finish, simulation.makespan))
+
+
+def tardinesses(problem: Problem, finish: Floats, makespan: Floats | float) -> Floats:
+    """Of one plan, or of one in each row."""
+    late = np.maximum(finish - problem.deadlines, 0.0).sum(axis=-1)
+    return np.asarray(late + np.maximum(makespan - problem.overall_deadline, 0.0))
 
 
 def energy_of(problem: Problem, placement: Placement, simulation: Simulation) -> float:
     """Each device draws its busy power while it runs a task, and its idle power for the rest of the makespan."""
+    return float(energies(problem, placement.device, simulation.finish - simulation.start, simulation.makespan))
+
+
+def energies(problem: Problem, device: Indices, duration: Floats, makespan: Floats | float) -> Floats:
+    """Of one plan, or of one in each row."""
     busy, idle = problem.machine.watts
-    return float(
-        (busy - idle)[placement.device] @ (simulation.finish - simulation.start) + idle.sum() * simulation.makespan
-    )
+    return np.asarray(np.vecdot((busy - idle)[device], duration) + idle.sum() * makespan)
 
 
 def tardiness_and_energy(

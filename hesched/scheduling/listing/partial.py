@@ -71,6 +71,12 @@ class PartialSchedule(NamedTuple):
             np.zeros(1, np.int64),
         )
 
+    def changing(self) -> list[np.ndarray]:
+        """All that placing a task can write to. With these put back, the schedule is as it was."""
+        lanes, layouts = self.lanes, self.layouts
+        booked = lanes.first, lanes.end, lanes.limit, lanes.top, lanes.busy[: lanes.top[0]], self.free
+        return [*self.times, self.backend, *self.caches, layouts.made, layouts.changed_for, *booked, self.is_dead_end]
+
     def placement(self, rank: Floats, tasks: Indices) -> Placement:
         """The decisions, once all tasks are placed. Those of no length at one moment keep the order of ``tasks``."""
         times = self.times

@@ -8,7 +8,7 @@ import numpy as np
 from hesched.scheduling.model import Dataflow, Floats, Indices, Problem, group, ready_order, upward_ranks
 from hesched.scheduling.simulation.timing import CostModel, cost_model, link_piece, link_time
 from hesched.scheduling.ties import rounded
-from hesched.support.errors import InputError, require, require_among, users_code
+from hesched.support.errors import InputError, require, require_among, require_type, users_code
 from hesched.support.jit import compiled
 
 
@@ -88,6 +88,13 @@ Priority = str | Callable[[Problem], Any]
 def require_priority(priority: Priority) -> None:
     if not callable(priority):
         require_among("priority", str(priority), PRIORITIES)
+
+
+def ranks(problem: Problem, priority: str = "upward") -> Floats:
+    """By task: one of ``ListScheduler``'s priorities, for a scheduler of the user's own."""
+    require_type("problem", problem, Problem)
+    require_priority(priority)
+    return np.array(ranks_by(problem, priority))
 
 
 def ranks_by(problem: Problem, priority: Priority) -> Floats:

@@ -68,6 +68,10 @@ class Room:
         self._used[self._pools.of_device[device]] += self._need[bundle]
         self._home[bundle], self._need[bundle] = device, 0.0
 
+    def changing(self) -> list[np.ndarray]:
+        """All that ``record`` writes to."""
+        return [self._home, self._need, self._used]
+
     def why_not(self, task: int, device: int) -> str:
         problem, pools, name = self._problem, self._pools, repr(self._problem.devices[device])
         label, home = problem.constraints.colocate.get(task), self._home[problem.bundle[task]]

@@ -94,6 +94,7 @@ def _graph(graphs: Sequence[TaskGraph], prefixes: Sequence[str], tasks: list[int
             for each in graph.operands
         ),
         views=frozenset(first + task for graph, _, first, _ in parts for task in graph.views),
+        attributes={first + task: own for graph, _, first, _ in parts for task, own in graph.attributes.items()},
     )
 
 

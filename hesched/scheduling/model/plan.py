@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar, g
 
 from hesched.files.reading import Amount, PathLike, parse, read_json, require_version
 from hesched.files.writing import write_json
+from hesched.scheduling.model.above import evaluation
 from hesched.scheduling.model.executors import EXECUTORS, PARALLEL, Picker, executor_named
 from hesched.scheduling.model.layouts import PERMUTE
 from hesched.scheduling.model.objectives import ENERGY, FIGURES, MAKESPAN, Objective
@@ -325,6 +326,11 @@ class Plan(Timeline):
     def to_dict(self) -> dict[str, Any]:
         document = super().to_dict() | {"checksum": self.checksum}
         return {name: x for name, x in document.items() if name not in _LATER_FIELDS or x != getattr(Plan, name)}
+
+    def move(self, problem: Any, task: int | str, device: int | str) -> "Plan":
+        """A new plan, timed and checked, with the task on this device and in the same place in the order."""
+        plan: Plan = evaluation().move(problem, self, task, device)
+        return plan
 
     def warn_if_edited(self) -> None:
         if self.edited:

@@ -4,13 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hesched.files.reading import PathLike
 from hesched.files.writing import write_json
+from hesched.scheduling.model.above import evaluation
 from hesched.scheduling.model.arrays import Floats, Index, Indices, group
+from hesched.scheduling.model.attributes import plain_attributes
+from hesched.scheduling.model.cost_input import CostChanges, changed_costs, cost_table
 from hesched.scheduling.model.costs import Constraints, Costs
 from hesched.scheduling.model.executors import executor_named
 from hesched.scheduling.model.machine import Links, Machine
@@ -20,8 +24,10 @@ from hesched.scheduling.model.pools import Pools
 from hesched.scheduling.model.problem_file import document_of, parts_of
 from hesched.scheduling.model.task_graph import Items, TaskGraph
 from hesched.support import display
-from hesched.support.errors import InputError, listing, require, require_type
+from hesched.support.errors import InputError, listing, located, require, require_type
 from hesched.support.units import format_seconds
+
+_MOST_KEPT_TRANSFER_TIMES = 1_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +63,7 @@ class Problem:
         and tasks and devices go by name or by index. ``bandwidth`` and ``latency`` are numbers or
         device x device matrices; by default an edge's size is its time.
         """
-        table = _cost_table(cost, 0 if devices is None else len(devices))
+        table = cost_table(cost, 0 if devices is None else len(devices))
         tasks, devices = _names("task", tasks, len(table)), _names("device", devices, table.shape[1])
         task_index, device_index = Index("task", tasks), Index("device", devices)
         return cls(
@@ -228,6 +234,8 @@ class Problem:
         """
         graph, links, memory = self.graph, self.machine.links, self.machine.memory
         producer, consumer = graph.index(producer), graph.index(consumer)
+        if (kept := self._lone_transfers.get((producer, consumer))) is not None:
+            return kept.copy()
         inputs = group(graph.flow.reads, consumer)
         sizes = graph.items.size[inputs[graph.items.producer[inputs] == producer]]
         require(len(sizes), f"there is no edge from {self.tasks[producer]!r} to {self.tasks[consumer]!r}")
@@ -237,6 +245,68 @@ class Problem:
             latency = np.subtract(times, flows, np.zeros_like(times), where=times < np.inf)
             times = latency + np.where(latency[..., None, :] >= latency[..., None], flows[..., None, :], 0).sum(axis=3)
         return np.asarray(times.sum(axis=2) if links.exclusive or self.machine.own_copying else times.max(axis=2))
+
+    @cached_property
+    def _lone_transfers(self) -> dict[tuple[int, int], Floats]:
+        """``transfer_times`` for the pairs of tasks with one item between them. Users' ranks ask for every edge's."""
+        (item, producer, consumer), memory = self.graph.items.dependencies(), self.machine.memory
+        if self.machine.shares_bandwidth or len(item) * max(len(memory), 4) ** 2 > _MOST_KEPT_TRANSFER_TIMES:
+            return {}
+        _, first, count = np.unique(producer * len(self.tasks) + consumer, return_index=True, return_counts=True)
+        lone = first[count == 1]
+        times = self.machine.links.time(memory[:, None], memory, self.graph.items.size[item[lone], None, None])
+        return dict(zip(zip(producer[lone].tolist(), consumer[lone].tolist(), strict=True), times, strict=True))
+
+    def attributes(self, task: int | str) -> dict[str, Any]:
+        """The user's own. The dict is the caller's to change."""
+        return plain_attributes(self.graph.attributes.get(self.graph.index(task), {}))
+
+    def evaluate(
+        self,
+        devices: ArrayLike,
+        order: ArrayLike | None = None,
+        *,
+        objective: str | None = None,
+        deadline: float | None = None,
+    ) -> Any:
+        """The simulator's makespan, or another objective's figure, for each row of device indices by task.
+
+        ``order`` has every task once, for all rows or for each, and each device runs its own tasks in that order. An
+        infeasible row is infinite. One row alone gives a number.
+        """
+        return evaluation().evaluate(self.aiming_at(objective, deadline), devices, order)
+
+    def plan(
+        self,
+        devices: ArrayLike,
+        order: ArrayLike | None = None,
+        *,
+        objective: str | None = None,
+        deadline: float | None = None,
+        scheduler: str = "given",
+    ) -> Plan:
+        """The checked plan of one row of ``evaluate``, or an error that says why the row is infeasible."""
+        plan: Plan = evaluation().plan_row(self.aiming_at(objective, deadline), devices, order, scheduler)
+        return plan
+
+    def with_costs(self, cost: CostChanges) -> "Problem":
+        """The same problem with other costs: a task x device table, or a dict by task of rows or of dicts by device.
+
+        A device's slower backends change in proportion, unless the table has a third axis for them.
+        """
+        table = changed_costs(self.costs.table, cost, self.graph.index, Index("device", self.devices))
+        return replace(self, costs=replace(self.costs, table=table))
+
+    def with_attributes(self, attributes: Mapping[Any, Mapping[str, Any]]) -> "Problem":
+        """The same problem, with these dicts added to the attributes of the tasks that they stand under."""
+        require_type("attributes", attributes, Mapping)
+        merged = dict(self.graph.attributes)
+        for key, own in attributes.items():
+            require_type("a task", key, str, int, np.integer)
+            task = self.graph.index(key)
+            with located(f"task {self.tasks[task]!r}"):
+                merged[task] = {**merged.get(task, {}), **plain_attributes(own)}
+        return replace(self, graph=replace(self.graph, attributes={task: own for task, own in merged.items() if own}))
 
     def under(self, executor: str | None) -> "Problem":
         """The same problem for the executor of this name."""
@@ -289,7 +359,8 @@ class Problem:
 
     def __getstate__(self) -> dict[str, object]:
         """Without the read-only arrays, which are made again: a copy of one can be written to."""
-        return {name: value for name, value in vars(self).items() if name not in ("cost", "releases", "deadlines")}
+        made_again = "cost", "releases", "deadlines", "_lone_transfers"
+        return {name: value for name, value in vars(self).items() if name not in made_again}
 
     def _summary(self) -> str:
         return f"{len(self.tasks)} tasks, {len(self.graph.items.size)} items, {len(self.devices)} devices"
@@ -308,20 +379,6 @@ class Problem:
             f"Problem{subject}: {self._summary()}",
             display.table(["task", "after", *self.devices], map(row, range(len(self.tasks))), len(self.tasks)),
         )
-
-
-def _cost_table(cost: ArrayLike, devices: int) -> Floats:
-    misfit = "the costs must be a table of numbers, with a row for each task and a column for each device"
-    try:
-        given = np.asarray(cost)
-        table = np.where(np.equal(given, np.array(None)), np.inf, given) if given.dtype == object else given
-        table = np.array(table, np.float64, order="C")
-    except OverflowError:
-        raise InputError("a cost is too large for a float; write inf where a task cannot run") from None
-    except (TypeError, ValueError):
-        raise InputError(misfit) from None
-    require(table.ndim == 2 or table.shape == (0,), misfit)
-    return table if table.ndim == 2 else table.reshape(0, devices)
 
 
 def _names(kind: str, given: Sequence[str] | None, count: int) -> tuple[str, ...]:

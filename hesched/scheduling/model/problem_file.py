@@ -11,6 +11,7 @@ from pydantic import Field
 
 from hesched.files.reading import Amount, Count64, Entry, Number, parse, require_version
 from hesched.scheduling.model.arrays import NONE, Floats, Index, require_distinct
+from hesched.scheduling.model.attributes import plain_attributes
 from hesched.scheduling.model.costs import Constraints, Costs
 from hesched.scheduling.model.executors import PARALLEL, executor_named
 from hesched.scheduling.model.layouts import EITHER, FIRST, LAYOUTS, Layouts
@@ -42,6 +43,7 @@ class _Task(Entry):
     view: bool = False
     layouts: dict[str, tuple[_Layout, _Layout] | Literal["either"]] = {}
     leader: Count64 | None = None
+    attributes: dict[str, Any] | None = None
 
 
 class _Edge(Entry):
@@ -249,7 +251,13 @@ def _graph(file: _ProblemFile) -> TaskGraph:
         absorbed={name: position for position, task in enumerate(file.tasks) for name in task.absorbed},
         operands=operands,
         views=frozenset(position for position, task in enumerate(file.tasks) if task.view),
+        attributes={position: _attributes(task) for position, task in enumerate(file.tasks) if task.attributes},
     )
+
+
+def _attributes(task: _Task) -> dict[str, Any]:
+    with located(f"task {task.name!r}"):
+        return plain_attributes(task.attributes or {})
 
 
 def _items(file: _ProblemFile, task_index: Index) -> Items:
@@ -290,6 +298,7 @@ def document_of(
             absorbed=absorbed.get(task),
             view=task in graph.views or None,
             **_written_layouts(costs, task),
+            attributes=plain_attributes(graph.attributes[task]) if task in graph.attributes else None,
         )
         for task, name in enumerate(graph.tasks)
     ]

@@ -8,7 +8,7 @@ import heapq
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -111,6 +111,8 @@ class TaskGraph:
     """The tasks whose results are their inputs' own bytes, and that touch none of them."""
     permutes: int = 0
     """So many of the last tasks are the Permutes of one placement. The graph that a scheduler sees has none."""
+    attributes: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+    """By task: the user's own, which hesched only carries."""
 
     def __post_init__(self) -> None:
         require_distinct("tasks", self.tasks)
@@ -179,11 +181,18 @@ class TaskGraph:
     def consumers(self, item: int) -> list[int]:
         return self.flow.consumers.listed(item)
 
+    @cached_property
+    def _neighbours(self) -> tuple[Groups, Groups]:
+        """By task: its producers and its consumers, each once and in ascending order."""
+        tasks, (_, source, target) = len(self.tasks), self.items.dependencies()
+        source, target = np.divmod(np.unique(source * tasks + target), tasks)
+        return Groups.of(target, source, tasks), Groups.of(source, target, tasks)
+
     def predecessors(self, task: int) -> list[int]:
-        return sorted(set(self.items.producer[self.reads(task)].tolist()) - {NONE})
+        return self._neighbours[0].listed(task)
 
     def successors(self, task: int) -> list[int]:
-        return sorted({consumer for item in self.writes(task) for consumer in self.consumers(item)})
+        return self._neighbours[1].listed(task)
 
     def op_type(self, task: int) -> str | None:
         return self.op_types[task] if self.op_types else None
@@ -223,7 +232,7 @@ def ready_order(flow: Dataflow, priority: Floats, first_come: bool) -> Indices:
     tasks = len(priority)
     if not first_come:  # Ranks nearly always put producers first, and then sorting is all that it takes.
         by_priority = np.argsort(-priority, kind="mergesort")
-        if _is_topological(flow, by_priority):
+        if is_topological(flow, by_priority):
             return by_priority
     waiting = np.zeros(tasks, np.int64)
     for item in flow.writes.members:
@@ -247,7 +256,7 @@ def ready_order(flow: Dataflow, priority: Floats, first_come: bool) -> Indices:
 
 
 @inlined
-def _is_topological(flow: Dataflow, order: Indices) -> bool:
+def is_topological(flow: Dataflow, order: Indices) -> bool:
     is_done = np.zeros(len(order), np.bool_)
     for task in order:
         for item in group(flow.reads, task):

@@ -33,7 +33,8 @@ class FCP(Scheduler):
                 task = waiting.popleft()
                 heapq.heappush(by_rank, (-rank[task], task))
             _, task = heapq.heappop(by_rank)
-            waiting.extend(frontier.place(task, first_least(frontier.finishes(np.array([task])))))
+            frontier.place(task, first_least(frontier.finishes(np.array([task]))))
+            waiting.extend(frontier.just_released)
         return frontier.placement()
 
 
@@ -63,12 +64,11 @@ class _TwoCandidates(Frontier):
         is_enabling = np.arange(finishes.shape[1]) == self._enabling[tasks, None]
         return np.where(is_first_free | is_enabling, finishes, np.inf)
 
-    def place(self, task: int | np.integer, device: int | np.integer, backend: int = NONE) -> list[int]:
-        released = super().place(task, device, backend)
+    def place(self, task: int | np.integer, device: int | np.integer, backend: int = NONE) -> None:
+        super().place(task, device, backend)
         graph, times = self.problem.graph, self.schedule.times
         producer = graph.items.producer
-        for consumer in released:
+        for consumer in self.just_released:
             produced = [item for item in graph.reads(consumer) if producer[item] != NONE]
             last = produced[first_greatest(times.finish[producer[produced]] + self._transfer[produced])]
             self._enabling[consumer] = times.device[producer[last]]
-        return released

@@ -1,0 +1,148 @@
+"""Where two plans of one problem part, and what that costs."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from hesched.scheduling.analysis.explanation import explain
+from hesched.scheduling.evaluation import figures_of, with_move
+from hesched.scheduling.model import Placement, Plan, Problem, TaskSlot
+from hesched.scheduling.plans import replayed
+from hesched.scheduling.ties import is_sooner
+from hesched.support.display import MOST_ROWS
+from hesched.support.errors import PlanError, located, require_type
+from hesched.support.text import Block, Printed, TextTable
+
+_MOST_TRIED_ALONE = 200
+"""Each takes a simulation."""
+
+
+@dataclass(frozen=True)
+class TaskChange:
+    name: str
+    a: TaskSlot
+    b: TaskSlot
+    alone: float | None = None
+    """What moving this task alone to its place in ``b`` adds to ``a``'s makespan. It is infinite if that is
+    infeasible, and ``None`` if it was not tried."""
+
+    @property
+    def is_move(self) -> bool:
+        return _place(self.a) != _place(self.b)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class PlanDiff(Printed):
+    makespans: tuple[float, float]
+    shares: dict[str, tuple[float, float]]
+    """What each critical path spends its time on."""
+    first: TaskChange | None
+    """The earliest task whose place or times differ."""
+    moved: tuple[TaskChange, ...]
+    shifted: tuple[TaskChange, ...]
+    """The tasks with another device or backend, and those with only other times, each from the earliest on."""
+    plans: tuple[Plan, Plan]
+
+    @property
+    def cost(self) -> float:
+        """How much longer ``b`` takes than ``a``."""
+        return self.makespans[1] - self.makespans[0]
+
+    def to_dict(self) -> dict[str, Any]:
+        def record(change: TaskChange) -> dict[str, Any]:
+            alone = "inf" if change.alone == np.inf else change.alone
+            return asdict(change) | {"a": change.a._asdict(), "b": change.b._asdict(), "alone": alone}
+
+        changes = {"moved": list(map(record, self.moved)), "shifted": list(map(record, self.shifted))}
+        first = record(self.first) if self.first else None
+        return {"makespans": self.makespans, "cost": self.cost, "shares": self.shares, "first": first, **changes}
+
+    def blocks(self) -> Iterator[Block]:
+        (a, b), time = self.plans, self.plans[0].format_time
+        first, second = (a.scheduler, b.scheduler) if a.scheduler != b.scheduler else ("a", "b")
+        takes = f"{first} takes {time(self.makespans[0])} and {second} takes {time(self.makespans[1])}"
+        if _differ(*self.makespans):
+            takes += f", which is {time(abs(self.cost))} {'more' if self.cost > 0 else 'less'}"
+        yield f"{takes}."
+        if not self.first:
+            yield "Every task has the same place and times in both."
+            return
+        yield (
+            f"They part at {self.first.name}: {first} runs it {self._span(self.first.a)}, "
+            f"and {second} {self._span(self.first.b)}."
+        )
+        yield f"Of {len(a.tasks)} tasks, {len(self.moved)} moved, and {len(self.shifted)} more have other times."
+        yield ""
+        rows = [[name, time(x), time(y), self._signed(x, y)] for name, (x, y) in self.shares.items()]
+        yield TextTable(["critical path", first, second, "change"], rows, [first, second, "change"])
+        if self.moved:
+            yield ""
+            headings = ["moved", first, second, "its finish", "this move alone"]
+            yield TextTable(headings, list(map(self._row, self.moved[:MOST_ROWS])), headings[3:])
+        if len(self.moved) > MOST_ROWS:
+            yield f"These are the first {MOST_ROWS} of {len(self.moved):,}."
+
+    def _span(self, slot: TaskSlot) -> str:
+        time = self.plans[0].format_time
+        return f"on {_place(slot)} from {time(slot.start)} to {time(slot.finish)}"
+
+    def _row(self, change: TaskChange) -> list[str]:
+        before, added = self.makespans[0], change.alone or 0.0
+        alone = "infeasible" if added == np.inf else self._signed(before, before + added)
+        return [change.name, _place(change.a), _place(change.b), self._signed(change.a.finish, change.b.finish), alone]
+
+    def _signed(self, before: float, after: float) -> str:
+        length = self.plans[0].format_time(abs(after - before))
+        return f"{'+' if after > before else '-'}{length}" if _differ(before, after) else "0"
+
+
+def diff(problem: Problem, a: Plan, b: Plan) -> PlanDiff:
+    """Where two plans part, which tasks move, and what that does to the makespan and the critical path."""
+    require_type("problem", problem, Problem)
+    (a, own), (b, other) = _timed(problem, a, "a"), _timed(problem, b, "b")
+    slots = {slot.name: slot for slot in b.tasks}
+    changes = [TaskChange(slot.name, slot, slots[slot.name]) for slot in a.tasks]
+    changes = [x for x in changes if x.is_move or _differ(x.a.start, x.b.start) or _differ(x.a.finish, x.b.finish)]
+    changes.sort(key=lambda change: (min(change.a.start, change.b.start), not change.is_move))
+    moved = _tried_alone(problem, a, b, [change for change in changes if change.is_move])
+    return PlanDiff(
+        makespans=(a.makespan, b.makespan),
+        shares={name: (own[name], other[name]) for name in own if own[name] or other[name]},
+        first=None if not changes else moved[0] if changes[0].is_move else changes[0],
+        moved=moved,
+        shifted=tuple(change for change in changes if not change.is_move),
+        plans=(a, b),
+    )
+
+
+def _timed(problem: Problem, plan: Plan, name: str) -> tuple[Plan, dict[str, float]]:
+    """With the simulator's times, and the shares of its critical path."""
+    require_type(name, plan, Plan)
+    with located(f"plan {name}"):
+        explanation = explain(problem, plan)
+        is_stale = plan.edited or _differ(explanation.makespan, plan.makespan)
+        return replayed(problem, plan) if is_stale else plan, explanation.shares
+
+
+def _tried_alone(problem: Problem, a: Plan, b: Plan, moves: list[TaskChange]) -> tuple[TaskChange, ...]:
+    problem, own, other = problem.under(a.executor), Placement.of(problem, a), Placement.of(problem, b)
+
+    def tried(change: TaskChange) -> TaskChange:
+        task = problem.graph.index(change.name)
+        try:
+            _, makespan = figures_of(problem, with_move(problem, own, task, other.device[task], other.backend[task]))
+        except PlanError:
+            makespan = np.inf
+        return TaskChange(change.name, change.a, change.b, float(makespan - a.makespan))
+
+    return (*map(tried, moves[:_MOST_TRIED_ALONE]), *moves[_MOST_TRIED_ALONE:])
+
+
+def _place(slot: TaskSlot) -> str:
+    return f"{slot.device}/{slot.backend}" if slot.backend else slot.device
+
+
+def _differ(time: float, other: float) -> bool:
+    return is_sooner(time, other) or is_sooner(other, time)
