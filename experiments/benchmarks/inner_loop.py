@@ -60,7 +60,7 @@ def against_plain_python(has_own_orders: bool) -> float:
 
 def place_by(rank: np.ndarray, board: hs.Board) -> None:
     for task in np.argsort(-rank, kind="stable").tolist():
-        board.place(task, board.earliest_finishes(task).argmin())
+        board.place(task, board.soonest_device(task))
 
 
 @hs.scheduler("on-board")
@@ -68,6 +68,13 @@ def on_board(problem: hs.Problem, board: hs.Board) -> None:
     rank = hs.ranks(problem, "upward")
     board.set_ranks(rank)
     place_by(rank, board)
+
+
+@hs.scheduler("with-own-choice")
+def with_own_choice(problem: hs.Problem, board: hs.Board) -> None:
+    """It chooses from the finishes itself."""
+    for task in np.argsort(-hs.ranks(problem, "upward"), kind="stable").tolist():
+        board.place(task, board.earliest_finishes(task).argmin())
 
 
 @hs.scheduler("with-own-ranks")
@@ -82,7 +89,8 @@ def with_own_ranks(problem: hs.Problem, board: hs.Board) -> None:
 
 def against_built_in(tasks: int) -> float:
     problem = hs.generate("layered", tasks=tasks, devices=4)
-    contenders = {name: partial(hs.schedule, problem, name) for name in ("heft", "on-board", "with-own-ranks")}
+    names = "heft", "on-board", "with-own-choice", "with-own-ranks"
+    contenders = {name: partial(hs.schedule, problem, name) for name in names}
     np.testing.assert_allclose([run().makespan for run in contenders.values()], contenders["heft"]().makespan)
     times = median_times(contenders)
     print(f"HEFT on {tasks:,} tasks:", ", ".join(f"{name} {seconds * 1e3:.2f} ms" for name, seconds in times.items()))

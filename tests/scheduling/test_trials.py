@@ -97,6 +97,7 @@ def test_the_answers_for_all_devices_are_those_for_each(kind):
             each = [(board.earliest_start(task, x), board.earliest_finish(task, x)) for x in board.problem.devices]
             assert list(zip(starts, finishes, strict=True)) == each
             assert np.flatnonzero(np.isfinite(finishes)).tolist() == board.devices(task)
+            assert finishes[board.soonest_device(task)] == pytest.approx(finishes.min(), rel=1e-11)
             board.place(task, device)
 
 
@@ -104,7 +105,7 @@ def heft_on_a_board(problem):
     board, rank = hs.Board(problem), hs.ranks(problem)
     board.set_ranks(rank)
     for task in np.argsort(-rank, kind="stable"):
-        board.place(task, board.earliest_finishes(task).argmin())
+        board.place(task, board.soonest_device(task))
     return checked_plan(problem, board.placement(), "heft")
 
 

@@ -83,6 +83,10 @@ class Board:
         """``earliest_finish`` on every device."""
         return self._frontier.weighed(self._ready_task(task))[_FINISH].copy()
 
+    def soonest_device(self, task: int | str) -> int:
+        """Where a ready task would finish first. Of times that differ only by rounding, the first device's wins."""
+        return self._frontier.soonest(self._ready_task(task))
+
     def free_at(self, device: int | str) -> float:
         """When the device's last task so far ends."""
         lane = self.problem.machine.lane

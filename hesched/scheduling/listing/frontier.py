@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hesched.scheduling.budget import check_time
-from hesched.scheduling.listing.partial import PartialSchedule, fill_options, place
+from hesched.scheduling.listing.partial import PartialSchedule, earliest_finish_device, fill_options, place
 from hesched.scheduling.listing.room import Room
 from hesched.scheduling.model import NONE, Floats, Groups, Indices, Placement, Problem, group
 from hesched.support.jit import compiled_lean
@@ -122,6 +122,10 @@ class Frontier:
         calls.weigh(task)
         return calls.times
 
+    def soonest(self, task: int) -> int:
+        """The device where a ready task's results would be where they are needed soonest; the first among equals."""
+        return self.room.admit(task) if self.room else self._calls.soonest(task)
+
     def place(self, task: int | np.integer, device: int | np.integer, backend: int = NONE) -> None:
         """Place a ready task, by default with the device's best backend.
 
@@ -179,6 +183,10 @@ class _Calls:
     def weigh(self) -> Callable[[int], None]:
         return bound(_weigh, self.progress, 0)
 
+    @cached_property
+    def soonest(self) -> Callable[[int], int]:
+        return bound(_soonest, self.progress, 0)
+
 
 @compiled_lean
 def _place(progress: _Progress, task: int, device: int, backend: int, released: int) -> int:
@@ -200,6 +208,11 @@ def _weigh(progress: _Progress, task: int) -> None:
     for device in range(len(start)):
         finish[device] = progress.enter + (start[device] + (finish[device] + way_home[device]))
         start[device] += progress.enter
+
+
+@compiled_lean
+def _soonest(progress: _Progress, task: int) -> int:
+    return earliest_finish_device(progress.schedule, task)
 
 
 @compiled_lean
