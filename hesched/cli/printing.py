@@ -102,20 +102,21 @@ def _padded(text: str, width: int, is_right: bool) -> str:
     return padding + text if is_right else text + padding
 
 
-def print_heading(plan: "Plan") -> None:
-    subject = f"{len(plan.tasks)} tasks"
+def print_heading(plan: "Plan", beside: Sequence["Plan"] = ()) -> None:
+    count = len({slot.name for slot in plan.tasks})
+    subject = f"{count} tasks"
     if origin := plan.origin:
-        subject = f"{origin.graph}, {len(plan.tasks)} ops, on {origin.platform}"
+        subject = f"{origin.graph}, {count} ops, on {origin.platform}"
         subject += "".join(f" [{tag}]" for tag in origin.tags if tag != origin.platform)
     say(f"{subject} ({', '.join(plan.devices)}), {plan.executor} executor")
-    for remark in (*wording.source(plan), wording.bound(plan), *wording.remarks(plan)):
+    for remark in (*wording.source(plan), wording.bound(plan, beside), *wording.remarks(plan, beside)):
         say(remark)
     say()
 
 
 def print_rows(rows: Sequence["Row"], comparison: "Comparison | None" = None) -> None:
     """The table of plans, what there is to say of their runs, and with a ``comparison`` its verdict."""
-    print_heading(rows[0].plan)
+    print_heading(rows[0].plan, [row.plan for row in rows])
     cells = wording.table(rows, comparison)
     print_records(cells, right=list(cells[0])[1:])
     say()

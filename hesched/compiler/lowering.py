@@ -4,12 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import networkx as nx
 
 from hesched.backends import load_backend
 from hesched.compiler import capacity
-from hesched.compiler.layouts import op_layouts
+from hesched.compiler.duplication import unfolded
+from hesched.compiler.layouts import OpLayout, op_layouts
 from hesched.compiler.memory import DEFAULT_PLANNER, Planner, plan_memory, planner_named, tightest
 from hesched.compiler.online import lower_online
 from hesched.compiler.ordering import Ordering
@@ -92,13 +94,14 @@ def lower_models(
     require_made_for(plan, graph.has_fingerprint, platform.fingerprint)
     loaded = _as_its_backends_know_it(graph, plan)
     graph = rewritten(loaded, plan.origin.rewrites if plan.origin else DEFAULT_REWRITES)
-    ops = {op.name: op for op in graph.ops}
-    plan.require_tasks(list(ops))
+    plan.require_tasks([op.name for op in graph.ops])
+    runs = unfolded(graph, platform, plan)
+    graph, plan, ops = runs.graph, runs.plan, {op.name: op for op in runs.graph.ops}
 
     places = plan.policy.places() if plan.policy else ((x.name, x.device, x.backend) for x in plan.in_start_order())
     computes = [_compute(ops[name], platform, device, backend) for name, device, backend in places]
     _warn_of_forced_ops(loaded, computes)
-    computes, programs = computes if plan.policy else laid_out(graph, computes), []
+    computes, programs = computes if plan.policy else laid_out(graph, computes, runs.layouts), []
     for part in (graph, *(part_of(graph, label) for label in labels)):
         own = set(part.ops)
         steps = [compute for compute in computes if compute.op in own]
@@ -146,9 +149,12 @@ def _as_its_backends_know_it(graph: Graph, plan: Plan) -> Graph:
     )
 
 
-def laid_out(graph: Graph, computes: Sequence[Compute]) -> list[Compute]:
+def laid_out(
+    graph: Graph, computes: Sequence[Compute], layouts: Callable[[str], dict[Op, OpLayout]] | None = None
+) -> list[Compute]:
     """Each in the layout that its backend wants for it, among these neighbours."""
-    wanted = {backend: op_layouts(graph, backend) for backend in {compute.backend for compute in computes}}
+    layouts = layouts or partial(op_layouts, graph)
+    wanted = {backend: layouts(backend) for backend in {compute.backend for compute in computes}}
     by_op, made = {compute.op: compute for compute in computes}, dict[Tensor, Layout]()
     for op in graph.ops:
         by_op[op] = replace(by_op[op], layout=wanted[by_op[op].backend][op].following(made))

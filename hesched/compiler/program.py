@@ -41,6 +41,11 @@ class Compute:
         return self.op.name
 
     @property
+    def plain_name(self) -> str:
+        """Its name in a plan, where a duplicate has that of its original."""
+        return self.op.duplicate_of or self.op.name
+
+    @property
     def type(self) -> str:
         return self.op.type
 

@@ -26,7 +26,7 @@ from hesched.devices.cpu import core_hardware, usable_cores
 from hesched.files import sqlite
 from hesched.files.reading import parse
 from hesched.profiling import noise
-from hesched.scheduling.model import Placement, Plan, Problem, Trace
+from hesched.scheduling.model import Duplicate, Placement, Plan, Problem, Trace
 from hesched.scheduling.model.plan import with_tuples
 from hesched.scheduling.plans import checked_plan
 from hesched.support import limits
@@ -111,11 +111,12 @@ class Outcome(NamedTuple):
         fields = _unpacked(self.placement)
         if fields.get("kind") == Plan.kind:
             return with_tuples(parse(Plan, fields))
-        for name in fields.keys() - {"proven_bound", "permuting_devices", "fetch", "callback"}:
+        fields["duplicates"] = tuple(Duplicate(a, b, tuple(map(tuple, c))) for a, b, c in fields.get("duplicates", ()))
+        for name in fields.keys() - {"proven_bound", "permuting_devices", "fetch", "callback", "duplicates"}:
             fields[name] = np.array(fields[name], np.float64 if name == "rank" else np.int64)
         if "link_order" in fields:  # JSON does not keep the width of a table that has no rows.
             fields["link_order"] = fields["link_order"].reshape(-1, 2)
-        placement = replace(Placement.on(problem, fields["device"], fields["order"]), **fields)
+        placement = replace(Placement.on(problem, fields["device"][: len(problem.tasks)], fields["order"]), **fields)
         return checked_plan(problem, placement, self.scheduler)
 
 
@@ -284,7 +285,9 @@ def packed_plan(problem: Problem, plan: Plan) -> bytes:
 
 
 def packed_placement(placement: Placement) -> bytes:
-    return packed({name: np.asarray(value).tolist() for name, value in vars(placement).items() if value is not None})
+    fields = {name: value for name, value in vars(placement).items() if value is not None and name != "duplicates"}
+    plain = {name: np.asarray(value).tolist() for name, value in fields.items()}
+    return packed(plain | {"duplicates": placement.duplicates} if placement.duplicates else plain)
 
 
 def planning_code() -> str:

@@ -64,6 +64,8 @@ class Tensor:
     """What its integers stand for, according to whatever made it. A reader goes by its own ``Scheme``."""
     levels: "Tensor | None" = field(default=None, repr=False)
     """For a constant that was dequantised on loading: the integers that it was, with their ``quantization``."""
+    original: "Tensor | None" = field(default=None, repr=False)
+    """For the result of a duplicate: the tensor whose value it has."""
 
     def __post_init__(self) -> None:
         # numpy refuses even an empty array if its other extents overflow.
@@ -176,6 +178,12 @@ class Op:
     quantization: Scheme | None = field(default=None, repr=False)
     former: "Op | None" = field(default=None, repr=False)
     """The fallback op that the first release made of the same node. Saved plans and timings know it by that."""
+    duplicate_of: str | None = field(default=None, repr=False)
+    """The name of the op that a plan runs once more as this one."""
+
+    @property
+    def is_random(self) -> bool:
+        return self.is_fallback and self.attrs["node"].is_random
 
     @property
     def kind(self) -> str:

@@ -307,6 +307,8 @@ def better_on_one_device(problem: Problem, plan: Plan) -> Plan | None:
 
 def _keeps_to_one_device(problem: Problem, plan: Plan) -> bool:
     """Whether the device that has most of the plan's tasks has all those that it can run."""
+    if plan.duplicated:
+        return False
     device = Placement.of(problem, plan).device
     home = int(np.bincount(device, minlength=1).argmax())
     return bool((device[np.isfinite(problem.cost[:, home])] == home).all())

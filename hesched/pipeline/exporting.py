@@ -87,6 +87,11 @@ def export_sparing(graph: Graph, plan: Plan, folder: Path, sources: Sequence[Pat
 
 def _as_planned(graph: Graph, plan: Plan) -> Graph:
     """The graph whose ops are the plan's tasks."""
+    if plan.duplicated:
+        raise PlanError(
+            f"a plan with duplicates cannot be exported: each node goes into one part, but the plan runs "
+            f"{listing(map(repr, plan.duplicated))} on several devices. Make it again with a scheduler such as heft"
+        )
     if origin := plan.origin:
         require_made_for(plan, graph.has_fingerprint, origin.platform_fingerprint)
         if any(rewrite.partition(":")[0] == "split" for rewrite in origin.rewrites):

@@ -8,7 +8,7 @@ output shows it. Snapshots slow the lanes and so could hide a race. A second run
 are compared again, and its trace is held against the plan. The hazard proof covers the races that did not happen.
 """
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -42,6 +42,7 @@ class Reference(NamedTuple):
     expected: Mapping[str, Array]
 
     def expected_of(self, tensor: Tensor) -> Array:
+        tensor = tensor.original or tensor
         return tensor.part.of(self.expected[tensor.part.whole.name]) if tensor.part else self.expected[tensor.name]
 
     @property
@@ -52,7 +53,13 @@ class Reference(NamedTuple):
 def checked_tensors(forms: Iterable[Graph]) -> set[str]:
     """The names of those of a graph's tensors that any of its rewritten forms still has."""
     tensors = (tensor for form in forms for tensor in (*form.inputs, *form.producers, *form.outputs))
-    return {x.part.whole.name if x.part else x.name for x in tensors}
+    return set(map(_loaded_name, tensors))
+
+
+def _loaded_name(tensor: Tensor) -> str:
+    """That of the loaded graph's tensor which it is, is a part of, or repeats."""
+    tensor = tensor.original or tensor
+    return tensor.part.whole.name if tensor.part else tensor.name
 
 
 def reference_bytes(graph: Graph, tensors: Collection[str]) -> int:
@@ -108,7 +115,7 @@ def _is_constant(output: Tensor, first: Reference, second: Reference) -> bool:
 
 def drawn_at_random(graph: Graph) -> tuple[set[str], set[str]]:
     """The names of random ops' results, and of all tensors that follow from them. No two runs agree on those."""
-    random = [op for op in graph.ops if op.is_fallback and op.attrs["node"].is_random]
+    random = [op for op in graph.ops if op.is_random]
     drawn = {x.name for op in random for x in op.outputs}
     following = {x.name for op in downstream(graph, random) for x in op.outputs}
     return drawn, following
@@ -162,7 +169,7 @@ def float16_overflows(graph: Graph, references: Sequence[Reference]) -> list[str
     finite = [each for each in references if not any(np.isinf(x).any() for x in each.feeds.values())]
     halves = (x for x in graph.producers if x.dtype == np.float16)
     overflows = (x for x in halves if any(np.isinf(each.expected_of(x)).any() for each in finite))
-    return list(dict.fromkeys(x.part.whole.name if x.part else x.name for x in overflows))
+    return list(dict.fromkeys(map(_loaded_name, overflows)))
 
 
 def _diagnosis(loaded: Graph, model: CompiledModel, reference: Reference) -> _Diagnosis:
@@ -186,6 +193,7 @@ def _diagnosis(loaded: Graph, model: CompiledModel, reference: Reference) -> _Di
 
     producers = {tensor.name: op for tensor, op in loaded.producers.items()}
     results, amplified, rounded = dict(reference.feeds), {}, after_rounding(loaded)
+    rounded |= {x.name for x in program.graph.producers if x.original and x.original.name in rounded}
     for index, (step, tensor, value) in enumerate(snapshots):
         name = tensor.name
         is_copy = name in results
@@ -195,7 +203,9 @@ def _diagnosis(loaded: Graph, model: CompiledModel, reference: Reference) -> _Di
         if is_copy or name in drawn:  # Nothing can compute it again, so it only has to equal its first snapshot.
             own_error = relative_error(value, results[name])
         else:
-            own_error = local_error(producers, tensor, results)
+            op = program.graph.producers[tensor]  # It is judged on what it read, whichever run made that.
+            own = {x.original.name: results[x.name] for x in (*op.variable_inputs, tensor) if x.original}
+            own_error = local_error(producers, tensor.original or tensor, ChainMap(own, results))
         if name in unrepeatable or name in rounded:
             errors[index] = own_error
         if name not in unrepeatable and tensor in program.graph.output_set:

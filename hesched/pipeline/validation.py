@@ -347,16 +347,17 @@ def validate_in_turns(
 
 def _answer(model: CompiledModel, agreed: Agreement, references: Sequence[Reference]) -> Answer:
     """A copy that goes wrong is named after its tensor, and an op is not."""
-    results = {op.name: op.outputs[0].name for op in model.program.graph.ops}
+    results = {op.name: (op.outputs[0].original or op.outputs[0]).name for op in model.program.graph.ops}
     diverged = agreed.diverged_at and results.get(agreed.diverged_at, agreed.diverged_at)
     outputs = [agreed.outputs, *(model.run(x.feeds) for x in references[1:])]
-    own_kernels = model.program.graph.fallback_ops.keys() - _self_checked(model.program)
+    fallbacks = {op.name for op in model.program.graph.ops if op.is_fallback and not op.duplicate_of}
+    own_kernels = fallbacks - _self_checked(model.program).keys()
     return Answer(outputs, not agreed.faults, diverged, own_kernels, float16_overflows(model.program.graph, references))
 
 
 def _self_checked(program: Program) -> dict[str, str]:
     computes = (step for step in program.steps if isinstance(step, Compute))
-    return {step.op.name: step.op.type for step in computes if load_backend(step.backend).is_reference(step.op)}
+    return {step.plain_name: step.op.type for step in computes if load_backend(step.backend).is_reference(step.op)}
 
 
 def _by_type(ops: Mapping[str, str]) -> str:
@@ -392,11 +393,11 @@ def error_breakdown(program: Program, plan: Plan, trace: Trace, measured_s: floa
 def _breakdown(program: Program, timeline: Timeline, total: float) -> Breakdown:
     """A step's cause is whichever ended last of those that it waits for and the one before it in its lane."""
     program = as_fixed(program, timeline)
-    tasks = {slot.name: (slot.start, slot.finish) for slot in timeline.work}
+    tasks = {slot[:2]: (slot.start, slot.finish) for slot in timeline.work}
     copies = {(slot.name, slot.target): (slot.start, slot.finish) for slot in timeline.transfers}
     spans = [
         # An edited plan need not list its Permutes.
-        tasks.get(step.name, (0.0, 0.0))
+        tasks.get((step.plain_name, step.device.name), (0.0, 0.0))
         if isinstance(step, Compute)
         else copies.get((step.name, step.target), (0.0, 0.0))
         for step in program.steps

@@ -40,13 +40,14 @@ def to_chrome_trace(*timelines: Plan | Trace, path: PathLike | None = None) -> d
     events: list[_Event] = []
     thread = len(timelines)  # Perfetto wants threads' numbers to differ from each other's and from processes'.
     for process, timeline in enumerate(timelines, 1):
+        runs = timeline.duplicated
         units = 1.0 if timeline.is_in_seconds else units_per_second
         events += _naming("process", _title(timeline, units), process, process)
         for name, slots in _tracks(timeline):
             for lane, own in enumerate(_lanes(slots, units), 1):
                 thread += 1
                 events += _naming("thread", name if lane == 1 else f"{name} ({lane})", process, thread)
-                events += (_slice(slot, start, finish, process, thread) for start, finish, slot in own)
+                events += (_slice(slot, start, finish, process, thread, runs) for start, finish, slot in own)
 
     document = {"traceEvents": events, "displayTimeUnit": "ms"}
     if path is not None:
@@ -107,8 +108,10 @@ def _naming(kind: str, name: str, process: int, thread: int) -> list[_Event]:
     ]
 
 
-def _slice(slot: _Slot, start_ns: int, finish_ns: int, process: int, thread: int) -> _Event:
+def _slice(slot: _Slot, start_ns: int, finish_ns: int, process: int, thread: int, runs: dict[str, int]) -> _Event:
     details = {name: value for name, value in slot._asdict().items() if value is not None}
+    if isinstance(slot, TaskSlot) and slot.name in runs:
+        details["runs"] = runs[slot.name]
     return {
         "name": details.pop("name"),
         "cat": "transfer" if isinstance(slot, TransferSlot) else "permute" if slot.is_permute else "task",

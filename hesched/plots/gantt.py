@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import cycle, pairwise
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -34,6 +34,7 @@ _CHARACTER_POINTS = 0.66 * _LABEL_POINTS
 _LEAST_EDGED_POINTS = 2.5
 _TRANSFER_COLOUR = "#C4C4C4"
 _TASK = "task"
+_DUPLICATED: dict[str, Any] = {"fc": "none", "ec": INK, "lw": 0.9, "linestyle": (0, (2.5, 1.5))}
 
 
 @runtime_checkable
@@ -117,6 +118,7 @@ def gantts(
                 draw_marks(ax, [mark for mark in own if mark.row == name and mark.time <= end], top, scale)
                 placed |= {bar.slot: bar for bar in bars}
                 top += 1
+            _outline_duplicated(ax, placed.values(), timeline.duplicated, scale)
             _draw_chain(ax, [placed[slot] for slot in chain], scale)
 
         every = len(ticks) // _MOST_NAMED_ROWS + 1
@@ -126,6 +128,8 @@ def gantts(
         ax.grid(axis="x", color=GRID, linewidth=0.6)
         add_title(ax, title)
         legend = fills.legend() | legend_of_marks(marks)
+        if any(timeline.duplicated for timeline in timelines):
+            legend["duplicated"] = Patch(**_DUPLICATED)
         if any(chains):
             legend["critical path" if problem else "critical path\n(inferred)"] = Line2D([], [], color=INK, lw=2)
         add_legend(ax, legend)
@@ -254,6 +258,14 @@ def _draw_row(ax: Axes, bars: Sequence[_SlotBox], scale: float, fills: _Fills) -
     for (fill, is_wide), corners in outlines.items():
         edge, thickness, hatch = ("white", 0.6, hatch_on(fill)) if is_wide else (fill, 0.25, "")
         ax.add_collection(PolyCollection(corners, fc=fill, ec=edge, lw=thickness, hatch=hatch), autolim=False)
+
+
+def _outline_duplicated(ax: Axes, bars: Iterable[_SlotBox], names: Container[str], scale: float) -> None:
+    spans = [
+        (x.start * scale, x.finish * scale, *ends) for x, *ends in bars if isinstance(x, TaskSlot) and x.name in names
+    ]
+    if corners := [[(left, top), (right, top), (right, bottom), (left, bottom)] for left, right, top, bottom in spans]:
+        ax.add_collection(PolyCollection(corners, label="duplicated", **_DUPLICATED), autolim=False)
 
 
 def _draw_chain(ax: Axes, chain: Sequence[_SlotBox], scale: float) -> None:

@@ -39,7 +39,9 @@ def marks_of(timeline: Plan | Trace, problem: Problem | None) -> list[Mark]:
         if frame.deadline is not None:
             marks.append(_deadline(row, frame.deadline, math.inf if frame.finish is None else frame.finish))
     if problem and not timeline.frames:
-        slots, constraints = {slot.name: slot for slot in timeline.tasks}, problem.constraints
+        # Of a duplicated task's runs, the first to finish is the one that a deadline is for.
+        slots = {slot.name: slot for slot in sorted(timeline.tasks, key=lambda slot: -slot.finish)}
+        constraints = problem.constraints
         for task, time in constraints.release.items():
             if slot := slots.get(problem.tasks[task]):
                 marks.append(Mark(slot.device, time, _RELEASE))

@@ -23,6 +23,7 @@ from scipy.optimize import isotonic_regression
 from hesched.files.reading import PathLike
 from hesched.plots.style import add_legend, add_title, chart, figure_of, series_styles
 from hesched.scheduling.model import Floats, Indices, Plan, Problem, Trace
+from hesched.scheduling.model.duplicates import duplicates_on, with_duplicates
 from hesched.support.display import INK, NEUTRAL, colours_for, shortened
 from hesched.support.errors import require, require_among, require_type
 
@@ -58,16 +59,17 @@ def plot_placement(
     """Draw the tasks from the top down, each with the colour and shape of its ``"device"`` or ``"backend"``.
 
     Edges between memories are dashed. Tasks are labelled where there is room: by name or, in a network, by type.
+    Each run of a duplicated task is drawn by itself.
     """
     require_type("problem", problem, Problem)
     require_type("plan", plan, Plan, Trace)
     require_among("colouring", color_by, COLOURINGS)
-    edges = _edges(problem)
-    slots = {slot.name: slot for slot in plan.tasks}
     require(
-        slots.keys() == set(problem.tasks) and {slot.device for slot in plan.tasks} <= set(problem.devices),
+        {x.name for x in plan.tasks} == set(problem.tasks) and {x.device for x in plan.tasks} <= set(problem.devices),
         f"the {plan.kind} is not of this problem: their tasks or devices differ",
     )
+    problem = with_duplicates(problem, duplicates_on(problem, plan))
+    edges, slots = _edges(problem), {problem.tasks[problem.graph.run_index(*x[:2])]: x for x in plan.tasks}
     memory_of = dict(zip(problem.devices, problem.machine.memory, strict=True))
     memory = [memory_of[slots[name].device] for name in problem.tasks]
     places = [getattr(slots[name], color_by) or slots[name].device for name in problem.tasks]

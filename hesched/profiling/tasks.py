@@ -75,6 +75,7 @@ def task_graph_of(graph: Graph, views: frozenset[int] = frozenset()) -> TaskGrap
             size.is_depthwise,
             op.is_fallback,
             size.has_residual,
+            op.is_random,
         )
         for op in graph.ops
     ]

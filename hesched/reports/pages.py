@@ -34,6 +34,7 @@ from hesched.version import __version__
 Json = dict[str, Any]
 
 _TEMPLATES = Path(__file__).with_name("templates")
+_DUPLICATED = "duplicated"
 _SCRIPTS = ("drawing.js", "hovering.js", "gantt.js")
 _MOST_BARS, _MOST_MEMORY_CHARTS = 150_000, 8
 _TASK, _TRANSFER = "task", "transfer"
@@ -92,8 +93,8 @@ def comparison_page(comparison: Comparison, workload: str = "Task graph", assume
         opinions=wording.run_remarks(rows, lambda ran: [] if ran.differs_at else [ran.opinion.note]),
         remarks=[
             *wording.source(plan),
-            wording.bound(plan),
-            *dict.fromkeys(remark for row in rows for remark in wording.remarks(row.plan)),
+            wording.bound(plan, [row.plan for row in rows]),
+            *dict.fromkeys(remark for row in rows for remark in wording.remarks(row.plan, [x.plan for x in rows])),
         ],
         schedules=schedules.to_dict(),
     )
@@ -192,18 +193,20 @@ class Schedules:
 
     def _panel(self, problem: Problem, timeline: Plan | Trace, is_whole: bool) -> Json:
         path = set(critical_slots(timeline, problem) if is_whole else ())
-        rows = [self._device_row(device, tasks, path) for device, tasks in device_rows(timeline).items()]
+        runs = timeline.duplicated
+        rows = [self._device_row(device, tasks, path, runs) for device, tasks in device_rows(timeline).items()]
         if is_whole:
             rows += [self._link_row(link, copies, path, timeline) for link, copies in link_rows(timeline).items()]
         heading = "Measured" if isinstance(timeline, Trace) else "Predicted"
         return {"heading": heading, "makespan": timeline.makespan, "rows": rows}
 
-    def _device_row(self, device: str, tasks: Sequence[TaskSlot], path: set[AnySlot]) -> Json:
-        categories = list(map(category_of, tasks))
+    def _device_row(self, device: str, tasks: Sequence[TaskSlot], path: set[AnySlot], runs: dict[str, int]) -> Json:
+        categories = [_DUPLICATED if task.name in runs else category_of(task) for task in tasks]
         self._categories.update(categories)
         details = []
         for task in tasks:
             place = f"{task.backend} on {device}" if task.backend else device
+            place += f" · one of {runs[task.name]} runs" if task.name in runs else ""
             details.append(f"{task.type} · {place}" if task.type else place)
         return {"label": device, "isLink": False, **self._columns(tasks, categories, details, path)}
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from hesched.support.errors import listing
 from hesched.support.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:  # The command line imports this module, and must start fast.
@@ -14,11 +15,15 @@ if TYPE_CHECKING:  # The command line imports this module, and must start fast.
 _FIGURES = {"throughput": "period", "tardiness": "tardiness", "energy": "energy"}
 
 
-def remarks(plan: "Plan") -> list[str]:
+def remarks(plan: "Plan", beside: Sequence["Plan"] = ()) -> list[str]:
     """How far the plan's figures can be trusted, and improved on."""
     said = []
     if plan.status == "optimal":
-        said.append(f"{plan.scheduler}'s plan meets that bound, and so is optimal.")
+        said.append(
+            f"{plan.scheduler}'s plan meets that bound, and so is optimal{_scope(plan, beside, ' among plans')}."
+        )
+    if runs := plan.duplicated:
+        said.append(f"{plan.scheduler}'s plan runs {len(runs)} of the tasks on several devices: {listing(runs)}.")
     if plan.estimated:
         said.append(
             f"The times of {len(plan.estimated)} ops in {plan.scheduler}'s plan are estimates, and were never measured."
@@ -37,9 +42,15 @@ def source(plan: "Plan") -> list[str]:
     return ["The times are imported from tables, and hesched has not checked them by running."] if is_imported else []
 
 
-def bound(plan: "Plan") -> str:
+def bound(plan: "Plan", beside: Sequence["Plan"] = ()) -> str:
     subject = "No plan" if plan.objective == "makespan" else f"No plan's {_FIGURES[plan.objective]}"
-    return f"{subject} can be predicted below {plan.format_value(plan.lower_bound)}."
+    return f"{subject} can be predicted below {plan.format_value(plan.lower_bound)}{_scope(plan, beside)}."
+
+
+def _scope(plan: "Plan", beside: Sequence["Plan"], among: str = "") -> str:
+    """A solver that may not duplicate proves nothing about plans that do."""
+    is_beaten = any(other.duplicated and other.value < plan.lower_bound for other in beside)
+    return f"{among} without duplication" if is_beaten else ""
 
 
 def figures(plan: "Plan") -> str:

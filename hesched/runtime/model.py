@@ -229,7 +229,7 @@ def trace_of(run: RunRecord, program: Program, plan: Plan) -> Trace:
         if isinstance(step, LayoutChange):
             permutes.append(TaskSlot(step.name, step.device.name, start, finish, type=step.type))
         elif isinstance(step, Compute):
-            tasks.append(TaskSlot(step.name, step.device.name, start, finish, step.backend, step.type))
+            tasks.append(TaskSlot(step.plain_name, step.device.name, start, finish, step.backend, step.type))
         else:
             transfers.append(TransferSlot(step.name, step.source, step.target, run.copied[index], start, finish))
     return Trace(
@@ -241,6 +241,7 @@ def trace_of(run: RunRecord, program: Program, plan: Plan) -> Trace:
         tasks=tuple(tasks),
         transfers=tuple(transfers),
         permutes=tuple(permutes),
+        duplicates=plan.duplicates,
     )
 
 

@@ -51,7 +51,7 @@ def plan_of(problem: Problem, lowered: Problem, placement: Placement, simulation
 
 
 def _plan(problem: Problem, lowered: Problem, placement: Placement, simulation: Simulation, scheduler: str) -> Plan:
-    """``lowered`` is the problem with this placement's Permutes."""
+    """``lowered`` is the problem with this placement's duplicates and Permutes."""
     makespan = simulation.makespan
     require_completion(lowered, placement, simulation)
     require(makespan < LATEST, "the problem's times are so large that their sum overflows")
@@ -65,6 +65,7 @@ def _plan(problem: Problem, lowered: Problem, placement: Placement, simulation: 
     if value < bound <= value + 1e-9 * (makespan if problem.objective.name == TARDINESS else value):
         bound = value
     is_optimal = bound >= value * (1 - _OPTIMALITY_GAP) and not is_sooner(problem.objective.limit, makespan)
+    runs = lowered.graph.first_permute
     return Plan(
         scheduler=scheduler,
         makespan=makespan,
@@ -75,8 +76,8 @@ def _plan(problem: Problem, lowered: Problem, placement: Placement, simulation: 
         period=period,
         tardiness=tardiness,
         energy=energy,
-        estimated=_estimated(lowered, placement, slice(len(problem.tasks))),
-        estimated_permutes=_estimated(lowered, placement, slice(len(problem.tasks), None)),
+        estimated=_estimated(lowered, placement, slice(runs)),
+        estimated_permutes=_estimated(lowered, placement, slice(runs, None)),
         subgraphs=_subgraphs(lowered, simulation),
         executor=problem.machine.executor.name,
         link_order="released" if placement.link_order is None else "planned",
@@ -84,19 +85,20 @@ def _plan(problem: Problem, lowered: Problem, placement: Placement, simulation: 
         callback=placement.callback,
         devices=problem.devices,
         origin=problem.origin,
-        tasks=Deferred(len(problem.tasks), lambda: _task_slots(problem, placement, simulation)),
+        tasks=Deferred(runs, lambda: _task_slots(lowered, placement, simulation)),
         transfers=Deferred(len(simulation.copies), lambda: transfer_slots(lowered, simulation.copies)),
         permutes=_permute_slots(lowered, placement, simulation),
+        duplicates=lowered.graph.duplicates,
     )
 
 
 def _task_slots(problem: Problem, placement: Placement, simulation: Simulation) -> tuple[TaskSlot, ...]:
-    count = len(problem.tasks)
+    count = problem.graph.first_permute
     absent, has_ranks = [None] * count, placement.rank is not None and (np.abs(placement.rank[:count]) < LATEST).all()
     slots = list(
         map(
             TaskSlot,
-            problem.tasks,
+            problem.graph.plain_names[:count],
             [problem.devices[device] for device in placement.device.tolist()],
             simulation.start.tolist(),
             simulation.finish.tolist(),
@@ -122,7 +124,7 @@ def _estimated(problem: Problem, placement: Placement, among: slice) -> tuple[st
     if problem.costs.estimated is None:
         return ()
     chosen = problem.costs.estimated[np.arange(len(problem.tasks)), placement.device, placement.backend]
-    return tuple(compress(problem.tasks[among], chosen[among]))
+    return tuple(dict.fromkeys(compress(problem.graph.plain_names[among], chosen[among])))
 
 
 def _subgraphs(lowered: Problem, simulation: Simulation) -> tuple[str, ...]:

@@ -278,7 +278,7 @@ def _slots(problem: Problem, plan: Plan, steps: Rows) -> Iterator[TaskSlot | Tra
         elif kind != START:
             name = permute_name(graph.item_name(item), LAYOUTS[layout], None if target == HOST else memories[target])
             yield TaskSlot(name, problem.devices[device], start, finish, type=PERMUTE)
-        elif slot := planned.get(problem.tasks[task]):
+        elif slot := planned.get(graph.plain_names[task]):
             chosen = problem.backends[backend] if problem.backends else slot.backend
             yield slot._replace(device=problem.devices[device], start=start, finish=finish, backend=chosen)
         else:  # A plan's Permutes are among the problem's tasks.

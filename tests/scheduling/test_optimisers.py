@@ -46,6 +46,7 @@ def test_the_way_home_is_counted(name):
 def test_search_starts_from_every_heuristic():
     # duplex and list give plans that others among the starts give too. The rest are not after a short plan.
     others = {"search", "exact", "duplex", "list", "manual", "he-onert", "edf", "least-slack", "pipeline"}
+    others.add("hld")  # search duplicates only when it is asked to.
     # An online policy gives up foresight on purpose. And one more start would change plans that have been published.
     built_in = {name for name, kind in known_schedulers().items() if is_built_in(kind) and not issubclass(kind, Policy)}
     assert {*search.QUICK_STARTS, *search.SLOWER_STARTS} == built_in - others

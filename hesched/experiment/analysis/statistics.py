@@ -139,6 +139,9 @@ def grouped_scores(
     draw = pd.factorize(results["noise_seed"], sort=True)[0] if has_draws(results) else np.zeros(len(cases), int)
     if {*DRAWN} & {*by}:  # Each draw then has a best of its own.
         cases["problem"] = cases.groupby([cases["problem"], draw]).ngroup()
+    # What a solver proved without duplication is no bound where a plan that duplicates has beaten it.
+    least = cases.groupby([cases["problem"], draw])["value"].transform("min")
+    cases["bound"] = cases["bound"].mask(cases["bound"] > least * (1 + NOISE))
     # Each draw has its own bound, and only their mean bounds the mean of the draws.
     bound = cases.pop("bound").groupby([cases["problem"], draw]).max().groupby(level=0).mean().to_numpy()
 

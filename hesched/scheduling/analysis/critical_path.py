@@ -129,7 +129,7 @@ class History:
             copy = self.transfers[step - self.first_copy]
             return Activity("copy", copy.name, copy.link, copy.start, copy.finish)
         task, start = step % self.first_launch, float(self.simulation.waits[step]["start"])
-        name, device = self.problem.tasks[task], self.problem.devices[self.placement.device[task]]
+        name, device = self.problem.graph.plain_names[task], self.problem.devices[self.placement.device[task]]
         if step >= self.first_launch:
             return Activity("launch", name, device, start, float(self.simulation.issued[task]))
         finish = float(self.simulation.finish[task])
@@ -225,13 +225,14 @@ def _observed_causes(slots: Sequence[AnySlot], problem: Problem, trace: Timeline
     names, devices = {slot.name for slot in trace.tasks}, {slot.device for slot in trace.work}
     if strangers := (names ^ set(problem.tasks)) | devices.difference(problem.devices):
         raise PlanError(f"the trace is not of this problem: only one of them has {listing(sorted(strangers))}")
-    if trace.permutes:
-        followed = Plan(scheduler=trace.scheduler, makespan=trace.makespan, tasks=trace.tasks, permutes=trace.permutes)
-        problem, _ = decisions_of(problem, followed)
-    tasks = {slot.name: step for step, slot in enumerate(slots) if isinstance(slot, TaskSlot)}
-    if tasks.keys() != set(problem.tasks):  # The same tasks, but in other layouts.
+    if trace.permutes or trace.duplicated:
+        done = {name: getattr(trace, name) for name in ("scheduler", "makespan", "tasks", "permutes", "duplicates")}
+        problem, _ = decisions_of(problem, Plan(**done))
+    work = {step: slot for step, slot in enumerate(slots) if isinstance(slot, TaskSlot)}
+    if {slot.name for slot in work.values()} != set(problem.graph.plain_names):  # The same tasks, in other layouts.
         return _guessed_causes(slots)
-    task_step = [tasks[name] for name in problem.tasks]
+    task_of = {step: problem.graph.run_index(slot.name, slot.device) for step, slot in work.items()}
+    task_step = sorted(task_of, key=task_of.__getitem__)
     transfers = {step: slot for step, slot in enumerate(slots) if isinstance(slot, TransferSlot)}
     try:
         copies = dict(zip(transfers, listed_copies(problem, list(transfers.values())).tolist(), strict=True))
@@ -252,12 +253,12 @@ def _observed_causes(slots: Sequence[AnySlot], problem: Problem, trace: Timeline
 
     causes: list[int] = []
     last_on_lane: dict[int, int] = {}
-    for step, slot in enumerate(slots):
+    for step in range(len(slots)):
         if step in copies:
             item, memory, target, _, _ = copies[step]
             inputs, lane = timing.copy_input(model, times, item, target), model.link_lane[memory, target]
         else:
-            task = problem.graph.index(slot.name)
+            task = task_of[step]
             lane, memory = model.lane[device_of[task]], model.memory[device_of[task]]
             inputs = timing.task_inputs(model, times, task, device_of[task])
         ahead = NONE if lane == NONE else last_on_lane.get(lane, NONE)

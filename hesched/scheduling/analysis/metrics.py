@@ -57,7 +57,8 @@ def metrics(problem: Problem, plan: Plan) -> Metrics:
     busy = np.bincount(device, lengths, len(problem.devices)) / (makespan or 1)
     start, finish = np.zeros((2, len(work)))
     for slot in work:
-        start[lowered.graph.index(slot.name)], finish[lowered.graph.index(slot.name)] = slot.start, slot.finish
+        task = lowered.graph.run_index(slot.name, slot.device)
+        start[task], finish[task] = slot.start, slot.finish
     # A plan may wait for longer than it must, and is then later than the simulator says.
     as_written = simulation._replace(start=start, finish=finish, makespan=makespan)
     return Metrics(

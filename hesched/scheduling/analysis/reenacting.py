@@ -40,7 +40,8 @@ def reenacted(given: Problem, plan: Plan, records: bool = False) -> tuple[Proble
 
 def _has_times(problem: Problem, plan: Plan, simulation: Simulation) -> bool:
     written = [slot.finish for slot in plan.work] + sorted(copy.finish for copy in plan.transfers)
-    own = [simulation.finish[problem.graph.index(slot.name)] for slot in plan.work if slot.name in problem.graph.index]
+    graph = problem.graph
+    own = [simulation.finish[graph.run_index(*slot[:2])] for slot in plan.work if slot.name in graph.index]
     own += sorted(simulation.copies["finish"])
     return len(own) == len(written) and np.allclose(own, written, 0.0, _ROUNDING * plan.makespan)
 
@@ -54,7 +55,7 @@ class _Reenactment:
         self._copies: Copies = listed_copies(problem, plan.transfers)
         self._order, self._makespan, self._tasks = placement.order, plan.makespan, len(problem.tasks)
         for slot in plan.work:
-            task = problem.graph.index(slot.name)
+            task = problem.graph.run_index(slot.name, slot.device)
             times.start[task], times.finish[task] = slot.start, slot.finish
         times.copy_finish.fill(NONE)
         for item, _, target, start, finish in self._copies.tolist():

@@ -18,7 +18,11 @@ from hesched.support.errors import require_type
 
 def tardiness_of(problem: Problem, placement: Placement, simulation: Simulation) -> float:
     """By how much the tasks finish after their deadlines, in total, and the plan after the objective's."""
-    late = np.maximum(simulation.finish - problem.deadlines, 0.0).sum()
+    graph, finish = problem.graph, simulation.finish.copy()
+    for run, duplicate in enumerate(graph.duplicates, graph.first_duplicate):  # A task is done when any run of it is.
+        task = graph.index(duplicate.name)
+        finish[task] = min(finish[task], finish[run])
+    late = np.maximum(finish - problem.deadlines, 0.0).sum()
     return float(late + max(simulation.makespan - problem.overall_deadline, 0.0))
 
 

@@ -6,6 +6,7 @@ from numbers import Integral
 
 import numpy as np
 
+from hesched.scheduling.listing.duplicating import DuplicatingFrontier
 from hesched.scheduling.listing.frontier import Frontier
 from hesched.scheduling.listing.partial import PartialSchedule, weigh
 from hesched.scheduling.model import NONE, Floats, Index, Placement, Problem, cannot_run
@@ -69,7 +70,7 @@ class Board:
         lane = self.problem.machine.lane
         own = lane[self._target(device)[0]]
         if not self._frontier.ready:
-            return float(self._final_times[1].max(initial=self._enter, where=lane[self._times.device] == own))
+            return float(self._final_times[1].max(initial=self._enter, where=lane[self.placement().device] == own))
         return self._enter + float(self._frontier.schedule.free[own])
 
     def device_of(self, task: int | str) -> int | None:
@@ -89,19 +90,35 @@ class Board:
         """Of a placed task."""
         return self._times_of(task)[1]
 
-    def place(self, task: int | str, device: int | str) -> None:
-        """Put a ready task on a device, at its earliest start."""
-        task, (device, backend) = self._ready_task(task), self._target(device)
+    def duplicate(self, task: int | str, device: int | str) -> float:
+        """Run a placed task on one more device, at its earliest start there, and return when that run finishes.
+
+        Each task that is placed from now on reads the run whose results reach it first.
+        """
+        task, (device, backend) = self._placed_task(task), self._target(device)
+        self._require_able(task, device, backend)
+        self._frontier = frontier = DuplicatingFrontier.following(self._frontier)
+        self._times = frontier.schedule.times
+        self._options.clear()
+        vars(self).pop("_final_times", None)
+        return self._enter + frontier.duplicate(task, device, backend)
+
+    def _require_able(self, task: int, device: int, backend: int) -> None:
         cost = self.problem.cost[task, device] if backend == NONE else self.problem.allowed_cost[task, device, backend]
         if cost == np.inf:
             raise cannot_run(self.problem, task, device, backend)
+
+    def place(self, task: int | str, device: int | str) -> None:
+        """Put a ready task on a device, at its earliest start."""
+        task, (device, backend) = self._ready_task(task), self._target(device)
+        self._require_able(task, device, backend)
         if (room := self._frontier.room) and room.admit(task, device) != device:
             raise NoRoomError(f"task {self.problem.tasks[task]!r} does not fit: {room.why_not(task, device)}")
         self._frontier.place(task, device, backend)
         self._options.clear()
 
     def placement(self, rank: Floats | None = None) -> Placement:
-        left_out = [repr(self.problem.tasks[task]) for task in np.flatnonzero(self._times.device == NONE)]
+        left_out = [repr(name) for name, at in zip(self.problem.tasks, self._times.device, strict=False) if at == NONE]
         if left_out:
             raise PlanError(f"it left out {len(left_out)} of {len(self.problem.tasks)} tasks: {listing(left_out)}")
         return self._frontier.placement(rank)
@@ -115,7 +132,8 @@ class Board:
     @cached_property
     def _final_times(self) -> tuple[Floats, Floats]:
         simulation = simulated(*executed(self.problem, self.placement()))
-        return simulation.start[: len(self.problem.tasks)], simulation.finish[: len(self.problem.tasks)]
+        runs = len(self.placement().device)
+        return simulation.start[:runs], simulation.finish[:runs]
 
     def _option(self, task: int | str, target: int | str) -> tuple[float, float]:
         """The start, and the time from there until the results are where they are needed."""
@@ -123,6 +141,8 @@ class Board:
         if backend == NONE:
             return self._options_of(task)[device]
         self._options_of(task)  # It marks the devices that are full.
+        if isinstance(self._frontier, DuplicatingFrontier):
+            self._frontier.wire(self._task(task), device)
         return _with_backend(self._frontier.schedule, self._ready_task(task), device, backend)
 
     def _options_of(self, task: int | str) -> list[tuple[float, float]]:

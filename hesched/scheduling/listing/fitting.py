@@ -26,9 +26,10 @@ _DRAWN_TASKS = 20_000
 
 
 def fitted(problem: Problem, placement: Placement) -> Placement:
-    """The placement itself if it fits."""
-    if not problem.is_constrained or fits(problem, placement):
+    """The placement itself if it fits. Otherwise it also loses any duplicates."""
+    if not placement.unfolded(problem)[0].is_constrained or fits(problem, placement):
         return placement
+    placement = placement.without_duplicates()
     barred = np.zeros(problem.cost.shape, np.bool_)
     while True:
         replayed = _replayed(problem, placement, barred)
@@ -63,6 +64,7 @@ def shortest_fit(problem: Problem, attempts: Iterable[Callable[[], Placement]]) 
 
 
 def fits(problem: Problem, placement: Placement) -> bool:
+    problem, placement = placement.unfolded(problem)
     device = placement.device
     can_run = np.isfinite(problem.cost[np.arange(len(device)), device]).all()
     return bool(can_run and (device == device[problem.bundle]).all()) and _overflow(problem, placement) is None

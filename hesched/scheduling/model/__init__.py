@@ -22,4 +22,13 @@ from hesched.scheduling.model.plan import (
     sketch,
 )
 from hesched.scheduling.model.problem import Problem
-from hesched.scheduling.model.task_graph import Dataflow, Item, Items, TaskGraph, ranks_of, ready_order, upward_ranks
+from hesched.scheduling.model.task_graph import (
+    Dataflow,
+    Duplicate,
+    Item,
+    Items,
+    TaskGraph,
+    ranks_of,
+    ready_order,
+    upward_ranks,
+)

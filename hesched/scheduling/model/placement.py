@@ -3,16 +3,17 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hesched.scheduling.model.arrays import NONE, Floats, Index, Indices
 from hesched.scheduling.model.backends import cheapest_backends
+from hesched.scheduling.model.duplicates import cannot_duplicate, duplicates_on, with_duplicates
 from hesched.scheduling.model.machine import HOST
 from hesched.scheduling.model.plan import Fetch, Plan, TransferSlot
 from hesched.scheduling.model.problem import Problem
-from hesched.scheduling.model.task_graph import ready_order
+from hesched.scheduling.model.task_graph import Duplicate, ready_order
 from hesched.support.errors import InputError, PlanError, require_type
 
 COPY = np.dtype([("item", "i8"), ("source", "i8"), ("target", "i8"), ("start", "f8"), ("finish", "f8")])
@@ -38,6 +39,8 @@ class Placement:
     fetch: Fetch | None = None
     callback: float = 0.0
     """As in a ``Plan``, where the decisions are those that an online policy came to."""
+    duplicates: tuple[Duplicate, ...] = ()
+    """Further runs of tasks. In the fields above they count as tasks, which follow the problem's own."""
 
     @classmethod
     def on(cls, problem: Problem, device: Indices, order: Indices, rank: Floats | None = None) -> "Placement":
@@ -57,8 +60,9 @@ class Placement:
         require_type("problem", problem, Problem)
         require_type("plan", plan, Plan)
         plan.require_tasks(problem.tasks)
-        slots = plan.in_start_order()
-        order = np.array([problem.graph.index(slot.name) for slot in slots], np.int64)
+        slots, duplicates = plan.in_start_order(), duplicates_on(problem, plan)
+        problem = with_duplicates(problem, duplicates)
+        order = np.array([problem.graph.run_index(slot.name, slot.device) for slot in slots], np.int64)
         device_index, backend_index = Index("device", problem.devices), Index("backend", problem.backends)
         device, backend = np.zeros((2, len(order)), np.int64)
         rank = np.full(len(order), np.nan)
@@ -70,9 +74,25 @@ class Placement:
                 raise PlanError(f"task {slot.name!r}: {error}") from None
             rank[task] = slot.rank
         ranks, link_order = None if np.isnan(rank).any() else rank, _link_order(problem, plan, device)
-        return cls(
-            device, backend, order, ranks, link_order, None, plan.permuting_devices or None, plan.fetch, plan.callback
-        )
+        permuting = plan.permuting_devices or None
+        return cls(device, backend, order, ranks, link_order, None, permuting, plan.fetch, plan.callback, duplicates)
+
+    def unfolded(self, problem: Problem) -> tuple[Problem, "Placement"]:
+        """The problem with the duplicates among its tasks, and the same decisions for that."""
+        if not self.duplicates:
+            return problem, self
+        for name, device, _ in self.duplicates:
+            if problem.devices[self.device[problem.graph.index(name)]] == device:
+                raise cannot_duplicate(name, f"it runs on {device!r} already")
+        return with_duplicates(problem, self.duplicates), replace(self, duplicates=())
+
+    def without_duplicates(self) -> "Placement":
+        """The originals alone. In their order, one may now come before a task that it must wait for."""
+        if not self.duplicates:
+            return self
+        count = len(self.device) - len(self.duplicates)
+        rank = None if self.rank is None else self.rank[:count]
+        return Placement(self.device[:count], self.backend[:count], self.order[self.order < count], rank)
 
     @property
     def ranks(self) -> Floats:
@@ -143,12 +163,12 @@ def _link_order(problem: Problem, plan: Plan, device: Indices) -> Indices | None
     if plan.link_order == "planned" and problem.machine.links.exclusive and not problem.machine.own_copying:
         with suppress(PlanError):
             copies = listed_copies(problem, plan.transfers)[["item", "target"]].tolist()
-            if set(copies) == _needed_copies(problem, device):
+            if set(copies) == needed_copies(problem, device):
                 return np.array(copies, np.int64).reshape(-1, 2)
     return None
 
 
-def _needed_copies(problem: Problem, device: Indices) -> set[tuple[int, int]]:
+def needed_copies(problem: Problem, device: Indices) -> set[tuple[int, int]]:
     items, memory = problem.graph.items, problem.machine.memory[device].tolist()
     source = [HOST if producer == NONE else memory[producer] for producer in items.producer.tolist()]
     needs = [(item, memory[task]) for item, task in zip(items.read_item.tolist(), items.read_task, strict=True)]

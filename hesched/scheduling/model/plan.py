@@ -10,6 +10,7 @@ from hesched.files.writing import write_json
 from hesched.scheduling.model.executors import EXECUTORS, PARALLEL, Picker, executor_named
 from hesched.scheduling.model.layouts import PERMUTE
 from hesched.scheduling.model.objectives import ENERGY, FIGURES, MAKESPAN, Objective
+from hesched.scheduling.model.task_graph import Duplicate
 from hesched.support import display
 from hesched.support.digests import digest
 from hesched.support.errors import InputError, PlanError, listing, located, require, unknown, warn
@@ -25,7 +26,7 @@ FRAME_MARK = "#"
 Fetch = Literal["made", "ready", "taken"]
 FETCHES: tuple[Fetch, ...] = get_args(Fetch)
 """A policy has an input copied as soon as it is made, once its task is ready, or when a device takes that task."""
-_SLOTS = "tasks", "transfers", "permutes", "frames"
+_SLOTS = "tasks", "transfers", "permutes", "frames", "duplicates"
 _LATER_FIELDS = (
     "link_order",
     "estimated_permutes",
@@ -146,6 +147,13 @@ class Timeline:
     """The changes of layout. They take their devices' time, as tasks do."""
     frames: Sequence[FrameSlot] = ()
     """Where it shows a stream. The name of every other slot then ends in ``FRAME_MARK`` and its frame's number."""
+    duplicates: Sequence[Duplicate] = ()
+    """Which of a task's several runs feeds which reader. Without these, that follows from the times."""
+
+    @property
+    def duplicated(self) -> dict[str, int]:
+        """The tasks that run on several devices, and on how many."""
+        return {name: runs for name, runs in Counter(slot.name for slot in self.tasks).items() if runs > 1}
 
     @property
     def work(self) -> list[TaskSlot]:
@@ -197,7 +205,8 @@ class Timeline:
         return f"<{type(self).__name__} by {self.scheduler}: {self._summary(f'{self.makespan:.6g}')}>"
 
     def _summary(self, makespan: str) -> str:
-        return f"makespan {makespan}, {len(self.tasks)} tasks, {len(self.transfers)} transfers"
+        further = f" ({len(self.duplicates)} of them duplicates)" if self.duplicates else ""
+        return f"makespan {makespan}, {len(self.tasks)} tasks{further}, {len(self.transfers)} transfers"
 
     def _repr_html_(self) -> str:
         subject = f" of {self.origin.subject}" if self.origin else ""
@@ -215,15 +224,16 @@ class _Decisions(NamedTuple):
     tasks: Sequence[TaskSlot]
     transfers: Sequence[TransferSlot]
     permutes: Sequence[TaskSlot]
+    duplicates: Sequence[Duplicate] = ()
 
     def checksum(self) -> str:
         is_ranked = executor_named(self.executor).picker is Picker.FIRST_READY
         slots = _in_start_order(self.tasks)
         decisions = [(*slot[:2], slot.backend, float(slot.rank or 0) if is_ranked else 0) for slot in slots]
         decisions += [(*slot[:2], None, 0) for slot in self.permutes]
-        if self.link_order == "planned":
-            return digest([self.executor, decisions, [(copy.name, copy.link) for copy in self.transfers]])
-        return digest([self.executor, decisions])
+        copies = [[(copy.name, copy.link) for copy in self.transfers]] if self.link_order == "planned" else []
+        feeds = [(*each[:2], list(map(list, each.readers))) for each in self.duplicates]
+        return digest([self.executor, decisions, *copies, *feeds])
 
 
 def _in_start_order(tasks: Sequence[TaskSlot]) -> list[TaskSlot]:
@@ -310,7 +320,7 @@ class Plan(Timeline):
 
     @property
     def _decisions(self) -> _Decisions:
-        return _Decisions(self.executor, self.link_order, self.tasks, self.transfers, self.permutes)
+        return _Decisions(self.executor, self.link_order, self.tasks, self.transfers, self.permutes, self.duplicates)
 
     @property
     def checksum(self) -> str:
@@ -331,10 +341,11 @@ class Plan(Timeline):
             warn(f"{self.scheduler}'s plan was edited, and still has its old times; hs.simulate predicts new ones")
 
     def require_tasks(self, names: Sequence[str]) -> None:
-        """Refuse the plan unless it holds each of ``names`` exactly once, and nothing else."""
-        counts, expected = Counter(slot.name for slot in self.tasks), set(names)
+        """Refuse the plan unless it holds each of ``names`` at least once, at most once on a device, and no other."""
+        runs, expected = Counter(slot[:2] for slot in self.tasks), set(names)
+        counts = Counter(name for name, _ in runs)
         faults = {
-            "names a task twice": [name for name, count in counts.items() if count > 1],
+            "names a task twice": [name for (name, _), count in runs.items() if count > 1],
             "names an unknown task": [name for name in counts if name not in expected],
             "leaves a task out": [name for name in names if name not in counts],
         }

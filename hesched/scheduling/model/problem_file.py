@@ -341,7 +341,8 @@ def _written_slowdown(slowdown: Slowdown, devices: tuple[str, ...]) -> dict[str,
 
 def _written_operands(operands: Operands) -> dict[str, Any]:
     """Experiments know a problem by a hash of its document, so the later fields are there only if true."""
-    return _present(**operands._asdict() | {name: getattr(operands, name) or None for name in ("fallback", "residual")})
+    later = "fallback", "residual", "random"
+    return _present(**operands._asdict() | {name: getattr(operands, name) or None for name in later})
 
 
 def _written_cost(costs: list[float], backends: tuple[str, ...]) -> float | dict[str, float] | None:

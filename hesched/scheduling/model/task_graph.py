@@ -47,6 +47,16 @@ class Operands(NamedTuple):
     fallback: bool = False
     residual: bool = False
     """Whether its last item is added to its result, which in ONE takes an op of its own."""
+    random: bool = False
+
+
+class Duplicate(NamedTuple):
+    """A further run of a task, on another device than its original's."""
+
+    name: str
+    device: str
+    readers: tuple[tuple[str, str], ...] = ()
+    """The task and device of each run that reads this one's results, and not the original's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +121,8 @@ class TaskGraph:
     """The tasks whose results are their inputs' own bytes, and that touch none of them."""
     permutes: int = 0
     """So many of the last tasks are the Permutes of one placement. The graph that a scheduler sees has none."""
+    duplicates: tuple[Duplicate, ...] = ()
+    """Likewise for the tasks just before those."""
 
     def __post_init__(self) -> None:
         require_distinct("tasks", self.tasks)
@@ -130,6 +142,24 @@ class TaskGraph:
     @property
     def first_permute(self) -> int:
         return len(self.tasks) - self.permutes
+
+    @property
+    def first_duplicate(self) -> int:
+        return self.first_permute - len(self.duplicates)
+
+    @cached_property
+    def plain_names(self) -> tuple[str, ...]:
+        """By task: its name in a plan, where a duplicate has that of its original."""
+        own = (each.name for each in self.duplicates)
+        return (*self.tasks[: self.first_duplicate], *own, *self.tasks[self.first_permute :])
+
+    @cached_property
+    def _duplicate_index(self) -> Mapping[tuple[str, str], int]:
+        return {each[:2]: task for task, each in enumerate(self.duplicates, self.first_duplicate)}
+
+    def run_index(self, name: str, device: str) -> int:
+        """The task that a plan lists under this name on this device."""
+        return self._duplicate_index.get((name, device), self.index(name))
 
     @cached_property
     def flow(self) -> Dataflow:

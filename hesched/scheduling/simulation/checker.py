@@ -43,7 +43,7 @@ def check(problem: Problem, plan: Plan) -> None:
             raise PlanError(f"the plan {fault} the Permute {min(names)!r}; hs.simulate works out which it needs")
     start, finish = np.zeros((2, len(problem.tasks)))
     for slot in plan.work:
-        task = problem.graph.index(slot.name)
+        task = problem.graph.run_index(slot.name, slot.device)
         start[task], finish[task] = slot.start, slot.finish
         if slot.device != problem.devices[placement.device[task]]:
             raise PlanError(f"the Permute {slot.name!r} cannot be on {slot.device!r}")

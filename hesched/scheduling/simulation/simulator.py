@@ -48,7 +48,8 @@ def simulated(
 
 
 def executed(problem: Problem, placement: Placement) -> tuple[Problem, Placement]:
-    """What the problem's executor will do for a placement: its own order, and the Permutes as further tasks."""
+    """What the problem's executor will do for a placement: its own order, and duplicates and Permutes as tasks."""
+    problem, placement = placement.unfolded(problem)
     if placement.link_order is not None and not problem.machine.links.exclusive:  # No copy waits for its turn.
         placement = replace(placement, link_order=None)
     return with_permutes(problem, in_executor_order(problem, placement))
@@ -67,8 +68,8 @@ def in_executor_order(problem: Problem, placement: Placement) -> Placement:
 
 
 def decisions_of(problem: Problem, plan: Plan, executor: str | None = None) -> tuple[Problem, Placement]:
-    """What to simulate for a plan, under its own executor or another. The problem has the Permutes among its tasks."""
-    placement, problem = Placement.of(problem, plan), problem.under(executor or plan.executor)
+    """What to simulate for a plan, under its own executor or another. Duplicates and Permutes become tasks."""
+    problem, placement = Placement.of(problem, plan).unfolded(problem.under(executor or plan.executor))
     if problem.machine.executor.name != plan.executor:
         placement = replace(in_executor_order(problem, placement), permuting_devices=None)
     problem, placement = with_permutes(problem, placement)
