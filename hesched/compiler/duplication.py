@@ -1,5 +1,6 @@
 """Duplicates as ops. Each is cloned into the graph with results of its own, so no later phase has a rule for them."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -63,11 +64,13 @@ def _with_clones(graph: Graph, duplicates: Sequence[Duplicate], names: Mapping[t
     results = [(x, each.device) for each in duplicates for x in ops[each.name].outputs]
     taken = [x.name for x in (*graph.inputs, *graph.producers)]
     apart = names_apart(taken, ((x.name, device) for x, device in results))
-    # A part of a split op's result lies in the whole, where there is room for only one run's.
     clone = {
         (x, at): replace(x, name=name, part=None, original=x) for (x, at), name in zip(results, apart, strict=True)
     }
-    swaps: dict[str, dict[Tensor, Tensor]] = {name: {} for name in (*ops, *names.values())}
+    # The parts of a split result share its bytes, which two runs would write at once.
+    wholes = {x.part.whole if x.part else x for x, _ in results}
+    loose = {x: replace(x, part=None, original=x) for x in graph.producers if x.part and x.part.whole in wholes}
+    swaps = {name: ChainMap[Tensor, Tensor]({}, loose) for name in (*ops, *names.values())}
     runs = {name: [name] for name in ops}
     for name, device, readers in duplicates:
         if ops[name].is_random:
@@ -79,7 +82,7 @@ def _with_clones(graph: Graph, duplicates: Sequence[Duplicate], names: Mapping[t
 
 
 def _rewired(op: Op, name: str, swaps: Mapping[Tensor, Tensor]) -> Op:
-    if not swaps and name == op.name:
+    if name == op.name and not any(x in swaps for x in op.inputs + op.outputs):
         return op
     attrs = {"ops": Members(_rewired(x, x.name, swaps) for x in op.members)} if op.type == GROUP else op.attrs
     return replace(

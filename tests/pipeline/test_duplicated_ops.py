@@ -10,6 +10,7 @@ from hesched.compiler.program import LayoutChange, Permute
 from hesched.graph.feeds import random_feeds
 from hesched.graph.interpreter import interpret
 from hesched.graph.rewrites import DEFAULT_REWRITES, rewritten, with_argument
+from hesched.graph.rewrites.granularity import row_cut_of
 from hesched.profiling.problems import unmeasured_problem
 from hesched.scheduling.analysis.critical_path import critical_path
 from tests.support.duplicates import drawn_plan
@@ -32,8 +33,8 @@ def graph():
 @pytest.mark.parametrize("seed", range(16))
 def test_any_duplicates_compute_the_same_with_the_copies_and_permutes_that_were_planned(islands, seed):
     graph = hs.load_graph(random_model(seed))
-    sizes = {op.name: {"rows": [2, 3]} for op in rewritten(graph).ops if op.type == "Conv" and seed % 2}
-    rewrites = (*DEFAULT_REWRITES, with_argument("split", sizes)) if sizes else DEFAULT_REWRITES
+    sizes = {op.name: {"rows": [2, 3]} for op in rewritten(graph).ops if op.type == "Conv" and row_cut_of(op)}
+    rewrites = (*DEFAULT_REWRITES, with_argument("split", sizes)) if sizes and seed % 2 else DEFAULT_REWRITES
     plan = drawn_plan(timed(graph, islands, rewrites).under(some_executor(seed // 2)), seed)
     with hs.compile(graph, islands, plan) as model:
         steps, feeds = model.program.steps, random_feeds(graph, seed)
@@ -61,6 +62,17 @@ def test_a_wrong_duplicate_is_found_although_nothing_reads_it(graph, three_lanes
     tamper(monkeypatch, f"{name}@{device}", lambda out: np.add(out, 1, out))
     result = hs.validate(graph, three_lanes, plan)
     assert (result.diverged_at, len(result.faults)) == (f"softmax@{device}", 1)
+
+
+def test_a_halo_that_is_read_from_a_duplicate_is_not_written_over_the_original(three_lanes):
+    graph = hs.load_graph(residual_network())
+    sizes = {op.name: {"rows": [6, 6]} for op in rewritten(graph).ops if op.type == "Conv"}
+    plan = drawn_plan(timed(graph, three_lanes, (*DEFAULT_REWRITES, with_argument("split", sizes))), 0, share=0.1)
+    tensors = lower_plan(graph, three_lanes, plan).graph.producers
+    repeated = {x.original.part.whole for x in tensors if x.original and x.original.part and "@" in x.name}
+    assert repeated
+    assert repeated.isdisjoint(x.part.whole for x in tensors if x.part)
+    assert hs.validate(graph, three_lanes, plan).faults == ()
 
 
 def test_a_group_is_duplicated_whole(three_lanes):

@@ -1,6 +1,8 @@
 import copy
 import itertools
 import json
+import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -117,6 +119,28 @@ def test_schedulers_duplicate_only_what_may_be_and_fits(scheduler):
     assert (plan.makespan, [use.peak for use in hs.memory_use(problem, plan)]) == (8, [4, 4])
 
 
+def test_hld_keeps_to_releases_and_constraints_and_is_scored_for_every_run():
+    count = 0
+    for seed in range(40):
+        document = small_document(seed, tasks=9, devices=3, is_constrained=True)
+        document["edges"] = [edge | {"size": 4 * edge["size"]} for edge in document["edges"]]
+        plan, tasks = hs.schedule(hs.Problem.from_document(document), "hld"), document["tasks"]
+        runs = [[slot for slot in plan.tasks if slot.name == task["name"]] for task in tasks]
+        held, busy, late = Counter(), Counter(), 0
+        for task, own in zip(tasks, runs, strict=True):
+            assert min(slot.start for slot in own) >= task.get("release", 0)
+            held.update({slot.device: task["memory"] for slot in own})
+            busy.update({slot.device: task["cost"][int(slot.device[1])] for slot in own})
+            late += max(min(slot.finish for slot in own) - task.get("deadline", np.inf), 0)
+        assert max(held["d1"], held["d2"]) <= 6
+        assert len({slot.device for slot in runs[1] + runs[-1]}) == 1
+        powers = zip(document["devices"], document["power"], strict=True)
+        energy = sum(own["busy"] * busy[at] + own["idle"] * (plan.makespan - busy[at]) for at, own in powers)
+        assert (plan.tardiness, plan.energy) == (late, energy)
+        count += bool(plan.duplicates)
+    assert count >= 3
+
+
 def test_a_deadline_is_met_by_the_first_run_to_finish():
     late_original = written(FORKED, duplicates=[{"name": "a", "device": "d0", "readers": [["b", "d0"]]}])
     assert hs.simulate(fork({"deadline": 1}), late_original).tardiness == 1
@@ -136,7 +160,9 @@ def test_any_plan_with_duplicates_keeps_its_times_through_files_and_analyses(mak
         made = drawn_plan(problem, seed) if seed % 3 else hs.schedule(problem, spendthrift(seed))
         made.save("plan.json")
         hs.check(problem, plan := hs.load_plan("plan.json"))
-        assert (plan, plan.edited, hs.simulate(problem, plan)) == (made, False, made)
+        again = hs.simulate(problem, plan)
+        assert (plan, plan.edited, again.work, again.duplicates) == (made, False, made.work, made.duplicates)
+        assert sorted(again.transfers) == sorted(made.transfers)
         assert plan.lower_bound <= plan.makespan == hs.explain(problem, plan).makespan
         assert hs.lower_bound(problem, lp=True) <= plan.makespan * (1 + 1e-9)
         assert hs.lower_bound(problem, objective="throughput") <= hs.metrics(problem, plan).period * (1 + 1e-9)
@@ -144,7 +170,7 @@ def test_any_plan_with_duplicates_keeps_its_times_through_files_and_analyses(mak
         hs.check(problem, hs.simulate(problem, plan, some_executor(seed + 1)))
         hs.check(hs.perturb(problem, 0.3, seed), hs.simulate(problem, plan, noise=0.3, seed=seed))
         blob = packed_placement(Placement.of(problem, plan))
-        assert Outcome("case", "problem", plan.scheduler, "ok", 1, "", placement=blob).plan(problem) == plan
+        assert Outcome("case", "problem", plan.scheduler, "ok", 1, "", placement=blob).plan(problem) == again
         count += len(plan.duplicates)
     assert count > 30
 
@@ -218,6 +244,8 @@ def test_exact_proves_the_optima_of_the_papers_examples(paper, once, duplicated)
     plain, plan = (hs.schedule(problem, spec) for spec in ("exact", "exact:duplicate=true"))
     assert (plain.makespan, plain.duplicated) == (once, {})
     assert (plan.makespan, plan.lower_bound, plan.status) == (duplicated, duplicated, "optimal")
+    homes = {slot[:2] for slot in plan.tasks}
+    assert not any((re.split("[@ ]", copy.name)[0], copy.target) in homes for copy in plan.transfers)
     hs.check(problem, bare := written([slot[:4] for slot in plan.tasks]))
     assert hs.simulate(problem, bare).makespan == duplicated
 
@@ -268,6 +296,13 @@ def test_statistics_drop_a_bound_that_duplication_has_beaten():
     results = pd.DataFrame(rows, columns=["scheduler", "problem", "status", "makespan", "lower_bound"])
     ((_, scores),) = grouped_scores(results, "makespan")
     assert ([x.lower_bound for x in plans], scores.bound.tolist()) == ([12, 7], [7])
+
+
+def test_the_report_marks_every_run(hesched):
+    fork().save("fork.json")
+    assert hesched("compare fork.json -s hld --out out").status == 0
+    page = Path("out/report.html").read_text()
+    assert ("3 tasks on" in page, page.count("one of 2 runs"), '"duplicated"' in page) == (True, 2, True)
 
 
 def test_charts_mark_every_run_of_a_duplicated_task():

@@ -41,8 +41,9 @@ def test_one_thread_does_the_copies_too():
     assert hs.schedule(pair(), "manual:a=little,b=big", executor="linear").period == 4 + 5 + 3
 
 
-@pytest.mark.parametrize("name", [name for name, kind in known_schedulers().items() if is_built_in(kind)])
+@pytest.mark.parametrize("name", [x for x, kind in known_schedulers().items() if is_built_in(kind) and x != "hld"])
 def test_every_scheduler_respects_releases_and_is_scored(name):
+    """The figures by hand have one run of each task. test_duplication.py has those for hld."""
     for seed in range(3):
         document = small_document(seed, tasks=7, devices=3)
         problem = hs.Problem.from_document(document)

@@ -18,19 +18,25 @@ class DuplicatingModel(TimeModel):
     """A task's own start and end are the earliest of its runs'."""
 
     def placement(self, solver: Any) -> Placement:
-        problem, found, position = self._problem, [], np.argsort(self._problem.order)
+        problem, position, runs = self._problem, np.argsort(self._problem.order), list[TaskRun]()
 
         def chosen(choices: _ByDevice) -> int:
             return next(device for device, is_chosen in choices.items() if solver.value(is_chosen))
 
-        for task, own in enumerate(self._on):
-            for device in (device for device, is_on in own.items() if solver.value(is_on)):
-                sources = {each: chosen(self._sources[each, task, device]) for each in problem.predecessors(task)}
-                backend = int(problem.allowed_cost[task, device].argmin())
-                run = TaskRun(task, device, backend, sources, device == chosen(self._original[task]))
-                start = solver.value(self._run_start[task][device])
-                found.append(((start, self._units(problem.cost[task, device]), position[task]), run))
-        runs = [run for _, run in sorted(found, key=lambda pair: pair[0])]
+        def turn(task: int, device: int) -> tuple[int, int, int]:
+            return solver.value(self._run_start[task][device]), self._units(problem.cost[task, device]), position[task]
+
+        places = [(task, device) for task, own in enumerate(self._on) for device in own if solver.value(own[device])]
+        done = set[tuple[int, int]]()
+        for task, device in sorted(places, key=lambda place: turn(*place)):
+            # Where there is time, the solver is as content with a transfer as with a run on the same device.
+            sources = {
+                each: device if (each, device) in done else chosen(self._sources[each, task, device])
+                for each in problem.predecessors(task)
+            }
+            backend = int(problem.allowed_cost[task, device].argmin())
+            runs.append(TaskRun(task, device, backend, sources, device == chosen(self._original[task])))
+            done.add((task, device))
         # A device may draw less while it works than while it idles.
         if problem.objective.name != ENERGY or (np.diff(problem.machine.watts, axis=0) <= 0).all():
             runs = only_needed(problem, runs)
