@@ -64,12 +64,15 @@ def plot_placement(
     require_type("problem", problem, Problem)
     require_type("plan", plan, Plan, Trace)
     require_among("colouring", color_by, COLOURINGS)
+    edges = _edges(problem)
     require(
         {x.name for x in plan.tasks} == set(problem.tasks) and {x.device for x in plan.tasks} <= set(problem.devices),
         f"the {plan.kind} is not of this problem: their tasks or devices differ",
     )
-    problem = with_duplicates(problem, duplicates_on(problem, plan))
-    edges, slots = _edges(problem), {problem.tasks[problem.graph.run_index(*x[:2])]: x for x in plan.tasks}
+    if plan.duplicated:
+        problem = with_duplicates(problem, duplicates_on(problem, plan))
+        edges = _edges(problem)
+    slots = {problem.tasks[problem.graph.run_index(*x[:2])]: x for x in plan.tasks}
     memory_of = dict(zip(problem.devices, problem.machine.memory, strict=True))
     memory = [memory_of[slots[name].device] for name in problem.tasks]
     places = [getattr(slots[name], color_by) or slots[name].device for name in problem.tasks]

@@ -19,10 +19,12 @@ from hesched.scheduling.model import Placement
 from hesched.scheduling.plans import checked_plan
 from hesched.scheduling.scheduler import _USERS
 from hesched.scheduling.schedulers.hld import improved_by_duplication
+from tests.scheduling.test_room import with_live_items
 from tests.support.duplicates import best_with_duplicates, drawn_plan, spendthrift
 from tests.support.objectives import small_document
 from tests.support.problems import (
     HEFT_PAPER,
+    changed,
     random_problem,
     random_problem_with_layouts,
     random_profiled_problem,
@@ -139,6 +141,17 @@ def test_hld_keeps_to_releases_and_constraints_and_is_scored_for_every_run():
         assert (plan.tardiness, plan.energy) == (late, energy)
         count += bool(plan.duplicates)
     assert count >= 3
+
+
+def test_duplicates_whose_live_tensors_do_not_fit_are_dropped():
+    kept = Counter()
+    for seed, factor in itertools.product(range(12), (1, 10)):
+        problem = with_live_items(seed)
+        problem = changed(problem, capacity={at: factor * most for at, most in problem.constraints.capacity.items()})
+        plan = hs.schedule(problem, spendthrift(seed))
+        assert all(use.peak <= (use.capacity or np.inf) for use in hs.memory_use(problem, plan))
+        kept[factor] += bool(plan.duplicates)
+    assert kept[1] < kept[10]
 
 
 def test_a_deadline_is_met_by_the_first_run_to_finish():

@@ -102,7 +102,8 @@ def test_every_scheduler_fits_where_one_device_has_no_limit(spec):
         file = small_document(seed)
         file["capacity"][seed % 2] = None
         plan = quietly(hs.Problem.from_document(file), spec, some_executor(seed))
-        assert plan.duplicated or obeys(file, devices_of(plan))  # test_duplication.py counts several runs.
+        runs = [file["tasks"][int(slot.name[1:])] for slot in plan.tasks]  # A task may have several.
+        assert obeys(file | {"tasks": runs}, [int(slot.device[1:]) for slot in plan.tasks])
 
 
 def with_live_items(seed):
