@@ -50,6 +50,8 @@ benchmark: $(VENV)/.installed-dev
 	$(BENCHMARK)/estimator.py
 	$(BENCHMARK)/workloads.py
 	$(BENCHMARK)/plan_quality.py
+	$(BENCHMARK)/small_optima.py
+	$(BENCHMARK)/inner_loop.py
 	$(BENCHMARK)/scaling.py
 	$(BENCHMARK)/sweep.py
 	$(BENCHMARK)/predictions.py

@@ -1,5 +1,6 @@
 """Where two plans of one problem part, and what that costs."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from hesched.scheduling.model import Placement, Plan, Problem, TaskSlot
 from hesched.scheduling.plans import replayed
 from hesched.scheduling.ties import is_sooner
 from hesched.support.display import MOST_ROWS
-from hesched.support.errors import PlanError, located, require_type
+from hesched.support.errors import PlanError, listing, located, require_type
 from hesched.support.text import Block, Printed, TextTable
 
 _MOST_TRIED_ALONE = 200
@@ -43,6 +44,8 @@ class PlanDiff(Printed):
     moved: tuple[TaskChange, ...]
     shifted: tuple[TaskChange, ...]
     """The tasks with another device or backend, and those with only other times, each from the earliest on."""
+    further: tuple[tuple[TaskSlot, ...], tuple[TaskSlot, ...]]
+    """For each plan: its runs of duplicated tasks that the other has no run for."""
     plans: tuple[Plan, Plan]
 
     @property
@@ -56,6 +59,7 @@ class PlanDiff(Printed):
             return asdict(change) | {"a": change.a._asdict(), "b": change.b._asdict(), "alone": alone}
 
         changes = {"moved": list(map(record, self.moved)), "shifted": list(map(record, self.shifted))}
+        changes |= {f"only_in_{name}": [x._asdict() for x in own] for name, own in zip("ab", self.further, strict=True)}
         first = record(self.first) if self.first else None
         return {"makespans": self.makespans, "cost": self.cost, "shares": self.shares, "first": first, **changes}
 
@@ -66,14 +70,18 @@ class PlanDiff(Printed):
         if _differ(*self.makespans):
             takes += f", which is {time(abs(self.cost))} {'more' if self.cost > 0 else 'less'}"
         yield f"{takes}."
+        for name, own in zip((first, second), self.further, strict=True):
+            if own:
+                yield f"Only {name} also runs {listing(f'{x.name} on {x.device}' for x in own)}."
         if not self.first:
-            yield "Every task has the same place and times in both."
+            yield f"Every {'other run' if any(self.further) else 'task'} has the same place and times in both."
             return
         yield (
             f"They part at {self.first.name}: {first} runs it {self._span(self.first.a)}, "
             f"and {second} {self._span(self.first.b)}."
         )
-        yield f"Of {len(a.tasks)} tasks, {len(self.moved)} moved, and {len(self.shifted)} more have other times."
+        count = len(a.tasks) - len(self.further[0])
+        yield f"Of {count} tasks, {len(self.moved)} moved, and {len(self.shifted)} more have other times."
         yield ""
         rows = [[name, time(x), time(y), self._signed(x, y)] for name, (x, y) in self.shares.items()]
         yield TextTable(["critical path", first, second, "change"], rows, [first, second, "change"])
@@ -91,6 +99,7 @@ class PlanDiff(Printed):
     def _row(self, change: TaskChange) -> list[str]:
         before, added = self.makespans[0], change.alone or 0.0
         alone = "infeasible" if added == np.inf else self._signed(before, before + added)
+        alone = "" if change.alone is None else alone
         return [change.name, _place(change.a), _place(change.b), self._signed(change.a.finish, change.b.finish), alone]
 
     def _signed(self, before: float, after: float) -> str:
@@ -102,8 +111,8 @@ def diff(problem: Problem, a: Plan, b: Plan) -> PlanDiff:
     """Where two plans part, which tasks move, and what that does to the makespan and the critical path."""
     require_type("problem", problem, Problem)
     (a, own), (b, other) = _timed(problem, a, "a"), _timed(problem, b, "b")
-    slots = {slot.name: slot for slot in b.tasks}
-    changes = [TaskChange(slot.name, slot, slots[slot.name]) for slot in a.tasks]
+    changes = _paired(a, b)
+    paired = {x.a for x in changes}, {x.b for x in changes}
     changes = [x for x in changes if x.is_move or _differ(x.a.start, x.b.start) or _differ(x.a.finish, x.b.finish)]
     changes.sort(key=lambda change: (min(change.a.start, change.b.start), not change.is_move))
     moved = _tried_alone(problem, a, b, [change for change in changes if change.is_move])
@@ -113,8 +122,20 @@ def diff(problem: Problem, a: Plan, b: Plan) -> PlanDiff:
         first=None if not changes else moved[0] if changes[0].is_move else changes[0],
         moved=moved,
         shifted=tuple(change for change in changes if not change.is_move),
+        further=(tuple(x for x in a.tasks if x not in paired[0]), tuple(x for x in b.tasks if x not in paired[1])),
         plans=(a, b),
     )
+
+
+def _paired(a: Plan, b: Plan) -> list[TaskChange]:
+    """A run goes with its task's run on the same device, or else with the earliest that is left."""
+    in_a, in_b = ({slot[:2]: slot for slot in plan.tasks} for plan in (a, b))
+    left = defaultdict(list)
+    for slot in b.tasks:
+        if slot[:2] not in in_a:
+            left[slot.name].append(slot)
+    pairs = ((x, in_b.get(x[:2]) or (left[x.name].pop(0) if left[x.name] else None)) for x in a.tasks)
+    return [TaskChange(own.name, own, other) for own, other in pairs if other]
 
 
 def _timed(problem: Problem, plan: Plan, name: str) -> tuple[Plan, dict[str, float]]:
@@ -128,8 +149,11 @@ def _timed(problem: Problem, plan: Plan, name: str) -> tuple[Plan, dict[str, flo
 
 def _tried_alone(problem: Problem, a: Plan, b: Plan, moves: list[TaskChange]) -> tuple[TaskChange, ...]:
     problem, own, other = problem.under(a.executor), Placement.of(problem, a), Placement.of(problem, b)
+    duplicated = a.duplicated | b.duplicated
 
     def tried(change: TaskChange) -> TaskChange:
+        if change.name in duplicated:
+            return change
         task = problem.graph.index(change.name)
         try:
             _, makespan = figures_of(problem, with_move(problem, own, task, other.device[task], other.backend[task]))

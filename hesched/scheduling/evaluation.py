@@ -63,7 +63,17 @@ def move(problem: Problem, plan: Plan, task: int | str, target: int | str) -> Pl
 
 
 def with_move(problem: Problem, placement: Placement, task: int, device: int, backend: int) -> Placement:
-    """The tasks that are colocated with it go along. Every other keeps its backend."""
+    """The tasks that are colocated with it go along. Every other keeps its backend.
+
+    Of a duplicated task it moves the original, and each reader keeps the run that it reads.
+    """
+    if placement.duplicates:
+        whole, steps = placement.unfolded(problem)
+        moved = with_move(whole, steps, task, device, backend)
+        names = zip(whole.graph.plain_names, placement.device.tolist(), moved.device.tolist(), strict=True)
+        now = {(name, problem.devices[old]): (name, problem.devices[new]) for name, old, new in names}
+        duplicates = (each._replace(readers=tuple(now[x] for x in each.readers)) for each in placement.duplicates)
+        return replace(moved, duplicates=tuple(duplicates))
     devices = np.where(problem.bundle == problem.bundle[task], device, placement.device)
     if problem.allowed_cost[task, device, slice(None) if backend == NONE else backend].min() == np.inf:
         raise cannot_run(problem, task, device, backend)
@@ -141,7 +151,7 @@ def figures_of(problem: Problem, placement: Placement) -> tuple[float, float]:
     lowered, steps = executed(problem, placement)
     simulation = simulated(lowered, steps)
     ends = len(simulation.completed) == len(lowered.tasks) and simulation.makespan < np.inf
-    if not ends or (problem.is_constrained and not fits(problem, placement)):
+    if not ends or (lowered.is_constrained and not fits(problem, placement)):
         return np.inf, np.inf
     return SCORES[problem.objective.name].figure(lowered, steps, simulation), simulation.makespan
 

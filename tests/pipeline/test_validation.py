@@ -78,7 +78,7 @@ def test_a_runtime_that_ignores_its_waits_fails_validation(graph, three_lanes, p
 
     def without_waits(*arguments):
         state = shared_state(*arguments)
-        return state._replace(wait_starts=state.wait_starts * 0)
+        return state._replace(wait_ends=state.wait_starts[:-1].copy())
 
     monkeypatch.setattr("hesched.runtime.lanes.shared_state", without_waits)
     tamper(monkeypatch, "stem", lambda out: time.sleep(0.02))

@@ -18,7 +18,11 @@ from hesched.support.errors import require_type
 
 def tardiness_of(problem: Problem, placement: Placement, simulation: Simulation) -> float:
     """By how much the tasks finish after their deadlines, in total, and the plan after the objective's."""
-    return float(tardinesses(problem, simulation.finish, simulation.makespan))
+    graph, finish = problem.graph, simulation.finish.copy()
+    for run, duplicate in enumerate(graph.duplicates, graph.first_duplicate):  # A task is done when any run of it is.
+        task = graph.index(duplicate.name)
+        finish[task] = min(finish[task], finish[run])
+    return float(tardinesses(problem, finish, simulation.makespan))
 
 
 def tardinesses(problem: Problem, finish: Floats, makespan: Floats | float) -> Floats:

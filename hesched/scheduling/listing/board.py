@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hesched.scheduling.listing.duplicating import DuplicatingFrontier
 from hesched.scheduling.listing.frontier import Frontier
 from hesched.scheduling.listing.partial import PartialSchedule, weigh
 from hesched.scheduling.listing.ranks import ranks_by
@@ -92,7 +93,7 @@ class Board:
         lane = self.problem.machine.lane
         own = lane[self._target(device)[0]]
         if not self._frontier.ready:
-            return float(self._final_times[1].max(initial=self._enter, where=lane[self._times.device] == own))
+            return float(self._final_times[1].max(initial=self._enter, where=lane[self.placement().device] == own))
         return self._enter + float(self._frontier.schedule.free[own])
 
     def device_of(self, task: int | str) -> int | None:
@@ -112,14 +113,34 @@ class Board:
         """Of a placed task."""
         return self._times_of(task)[1]
 
+    def duplicate(self, task: int | str, device: int | str) -> float:
+        """Run a placed task on one more device, at its earliest start there, and return when that run finishes.
+
+        Each task that is placed from now on reads the run whose results reach it first.
+        """
+        task, (device, backend) = self._placed_task(task), self._target(device)
+        self._require_able(task, device, backend)
+        self._frontier = frontier = DuplicatingFrontier.following(self._frontier)
+        self._times = frontier.schedule.times
+        self._options.clear()
+        vars(self).pop("_final_times", None)
+        return self._enter + frontier.duplicate(task, device, backend)
+
+    def _require_able(self, task: int, device: int, backend: int) -> None:
+        cost = (
+            self.problem.cost.item(task, device)
+            if backend == NONE
+            else self.problem.allowed_cost[task, device, backend]
+        )
+        if cost == inf:
+            raise cannot_run(self.problem, task, device, backend)
+
     def place(self, task: int | str, device: int | str) -> None:
         """Put a ready task on a device, at its earliest start."""
         task, (device, backend) = self._ready_task(task), self._target(device)
-        problem = self.problem
-        if (problem.cost.item(task, device) if backend == NONE else problem.allowed_cost[task, device, backend]) == inf:
-            raise cannot_run(problem, task, device, backend)
+        self._require_able(task, device, backend)
         if (room := self._frontier.room) and room.admit(task, device) != device:
-            raise NoRoomError(f"task {problem.tasks[task]!r} does not fit: {room.why_not(task, device)}")
+            raise NoRoomError(f"task {self.problem.tasks[task]!r} does not fit: {room.why_not(task, device)}")
         self._frontier.place(task, device, backend)
         self._options.clear()
 
@@ -150,7 +171,7 @@ class Board:
         vars(self).pop("_final_times", None)
 
     def placement(self, rank: Floats | None = None) -> Placement:
-        left_out = [repr(self.problem.tasks[task]) for task in np.flatnonzero(self._times.device == NONE)]
+        left_out = [repr(name) for name, at in zip(self.problem.tasks, self._times.device, strict=False) if at == NONE]
         if left_out:
             raise PlanError(f"it left out {len(left_out)} of {len(self.problem.tasks)} tasks: {listing(left_out)}")
         return self._frontier.placement(self._ranks if rank is None else rank)
@@ -164,13 +185,16 @@ class Board:
     @cached_property
     def _final_times(self) -> tuple[Floats, Floats]:
         simulation = simulated(*executed(self.problem, self.placement()))
-        return simulation.start[: len(self.problem.tasks)], simulation.finish[: len(self.problem.tasks)]
+        runs = len(self.placement().device)
+        return simulation.start[:runs], simulation.finish[:runs]
 
     def _option(self, task: int | str, target: int | str, time: int) -> float:
         device, backend = self._target(target)
         options = self._options_of(task)  # It also marks the devices that are full.
         if backend == NONE:
             return options[time][device]
+        if isinstance(self._frontier, DuplicatingFrontier):
+            self._frontier.wire(self._task(task), device)
         return self._enter + _with_backend(self._frontier.schedule, self._ready_task(task), device, backend)[time]
 
     def _options_of(self, task: int | str) -> list[list[float]]:
