@@ -29,6 +29,7 @@ from hesched.scheduling.partition.placing import best_placement
 from hesched.scheduling.scheduler import Scheduler, built_in, register
 from hesched.scheduling.schedulers.annealing import Walk, Weights, anneal
 from hesched.scheduling.simulation.timing import cost_model
+from hesched.scheduling.tabu import Population, suits, transfer_share
 from hesched.support.errors import require
 
 QUICK_STARTS = ("heft", "fastest", "peft", "cpop", "met")
@@ -54,6 +55,7 @@ _STAGES = 200
 _STAGE_S = 0.002
 """Under a budget of time, the clock is read about this often."""
 _FEW_TASKS = 50
+_SLIGHT_TRANSFERS = 0.02
 _HOTTEST, _COLDEST = 0.2, 0.01
 """As shares of a task's mean cost on its fastest device."""
 _DEFAULT_PERIOD_STEPS = 500_000
@@ -81,6 +83,8 @@ class Search(Scheduler):
         deadline = math.inf
         if self.seconds:
             compile_search(problem.objective.name)
+            if _is_for_tabu(problem):
+                Search(steps=1).place(Problem.from_arrays([[1, 2]]))
             deadline = time.perf_counter() + self.seconds
         start = best_heuristic(problem, deadline)
         if 0 < standing_of(problem, start).excess < np.inf:
@@ -93,7 +97,9 @@ class Search(Scheduler):
         standing = standing_of(problem, start)
         if not problem.tasks or standing.value in (0, np.inf):
             return start
-        kind = _PeriodCooling if problem.objective.name == THROUGHPUT else _TimelineCooling
+        kind: type[_Cooling] = _PeriodCooling if problem.objective.name == THROUGHPUT else _TimelineCooling
+        if _is_for_tabu(problem):
+            kind = _TabuSearch
         cooling = kind(problem, start, standing, self.seed)
         if self.seconds:
             cooling.until(deadline)
@@ -223,6 +229,24 @@ class _PeriodCooling(_Cooling):
         heat = _ROUNDS[self._round] ** (1 - part) * _COOLEST_SHARE**part if self._round < len(_ROUNDS) else 0.0
         heat *= min(1.0, _FEW_TASKS * len(self._problem.devices) / len(balance.bundles))  # Small tasks need less.
         rebalance(self._model, balance, steps, heat, int(self._seeds.integers(2**31)))
+
+
+class _TabuSearch(_Cooling):
+    def __init__(self, problem: Problem, start: Placement, standing: Standing, seed: int) -> None:
+        self._population = Population(problem, start, standing, seed)
+
+    def best(self) -> Placement:
+        return self._population.best()
+
+    def _default_steps(self) -> int:
+        return self._population.default_steps
+
+    def _take(self, steps: int, progress: float) -> None:
+        self._population.take(steps, progress)
+
+
+def _is_for_tabu(problem: Problem) -> bool:
+    return suits(problem) and transfer_share(problem) <= _SLIGHT_TRANSFERS
 
 
 def best_heuristic(problem: Problem, deadline: float = math.inf) -> Placement:
