@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import infer_global
 
 from hesched.support.digests import code_digest
@@ -76,8 +77,9 @@ def _compiled(function: Function, **options: bool) -> Function:
             dispatcher.enable_caching()
 
     def load_or_compile(signature: object) -> object:
-        open_cache()
-        return compile_for(signature)
+        with global_compiler_lock:  # Threads may come here together. And the time under it counts as compilation.
+            open_cache()
+            return compile_for(signature)
 
     dispatcher.compile = load_or_compile
     return cast(Function, dispatcher)

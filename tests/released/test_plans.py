@@ -5,9 +5,12 @@ from pathlib import Path
 
 import pytest
 
+import hesched as hs
 from tests.released.seeded import KINDS, SCHEDULERS, SEEDS, executor_of, kind_of, outcome, problem_of
 
 RECORDED = json.loads((Path(__file__).parent / "plans.json").read_text())
+SEARCHED = json.loads((Path(__file__).parent / "search.json").read_text())
+"""By seed: the makespan of that release's ``search:steps=1000``, on the problems for which search has new moves."""
 
 WEIGH_NO_TIMES = ("fastest", "he-onert", "manual", "random")
 """These place no task on a partial schedule, so they show that the simulator itself gives the same times."""
@@ -24,6 +27,8 @@ def fault_behind(seed, scheduler):
     if (seed, scheduler) == (166, "etf"):
         return "rounding, and not the scheduler's rule, broke a tie"
     name = scheduler.partition(":")[0]
+    if name == "search" and str(seed) in SEARCHED:
+        return "it fell short of the optimum"
     if executor_of(seed) in ("linear", "dataflow") and kind_of(seed) not in FAULTS:
         if name in ("lookahead", "search"):  # search starts from lookahead's plan where that is the best.
             return "the copies of lookahead's trials did not take up the executor's one thread"
@@ -43,3 +48,8 @@ def test_plans_are_as_they_were(kind):
                 if outcome(problem, scheduler, executor_of(seed)) != recorded:
                     differing.append((seed, scheduler))
     assert (differing, compared >= 100) == ([], True)
+
+
+def test_no_plan_of_search_is_longer_than_it_was():
+    found = {seed: hs.schedule(problem_of(int(seed)), "search:steps=1000").makespan for seed in SEARCHED}
+    assert {seed: now for seed, now in found.items() if now > SEARCHED[seed] * (1 + 1e-9)} == {}

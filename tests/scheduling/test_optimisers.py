@@ -6,6 +6,7 @@ import sys
 import time
 from dataclasses import replace
 
+import numba
 import pytest
 
 import hesched as hs
@@ -15,6 +16,7 @@ from hesched.scheduling.online.policy import Policy
 from hesched.scheduling.scheduler import is_built_in, known_schedulers
 from hesched.scheduling.schedulers import search
 from hesched.scheduling.simulation.simulator import makespan_of
+from hesched.support import compilation
 from tests.scheduling.test_schedulers import brute_force_makespan
 from tests.support.problems import HEFT_PAPER, changed, random_problem, random_profiled_problem, some_executor
 
@@ -138,3 +140,49 @@ except KeyboardInterrupt:
     restored = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"  # A background job ignores it.
     ended = subprocess.run([sys.executable, "-c", restored + script], capture_output=True, text=True, timeout=250)
     assert ended.stdout.split() == ["after", "during"], ended.stderr
+
+
+@pytest.mark.parametrize(("ccr", "contention"), [(0, "none"), (2, "none"), (2, "link")])
+def test_workers_give_the_same_plan_every_time_and_gain_from_their_own_seeds(ccr, contention):
+    gains = []
+    for seed in range(4):
+        problem = hs.generate("layered", tasks=40, devices=3, ccr=ccr, contention=contention, seed=seed)
+        alone, first, second = (hs.schedule(problem, "search", steps=1000, workers=count) for count in (1, 4, 4))
+        assert first.tasks == second.tasks
+        gains.append(alone.makespan - first.makespan)
+    assert min(gains) >= 0 < max(gains)
+
+
+@pytest.mark.parametrize("workers", [0, -1, 1.5, 10**6])
+def test_workers_are_a_modest_whole_number(workers):
+    with pytest.raises(hs.InputError, match="workers"):
+        hs.schedule(hs.load_problem(HEFT_PAPER), "search", workers=workers)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_search_stops_at_the_lower_bound(monkeypatch, workers):
+    """Every heuristic fails to split these evenly. The clock here moves on by a second whenever it is read."""
+    problem = hs.Problem.from_arrays([[cost] * 2 for cost in [2**power for power in range(1, 14)] + [4000, 5000, 70]])
+    assert hs.schedule(problem, "search", steps=0).status == "feasible"
+    clock = itertools.count()
+    monkeypatch.setattr(time, "perf_counter", lambda: next(clock))
+    assert hs.schedule(problem, "search", seconds=100_000, workers=workers).status == "optimal"
+    assert next(clock) < 50_000
+
+
+def test_only_a_search_that_compiles_says_so_and_only_once(monkeypatch, capsys):
+    problem = hs.load_problem(HEFT_PAPER)
+    hs.schedule(problem, "search", steps=100)
+    compilation._announce.cache_clear()
+    capsys.readouterr()
+    hs.schedule(problem, "search", steps=100)
+    assert capsys.readouterr() == ("", "")
+
+    def compiling(*arguments):
+        numba.njit(lambda: 0)()
+        return standing_of(*arguments)
+
+    monkeypatch.setattr(search, "standing_of", compiling)
+    hs.schedule(problem, "search", seconds=1e-6)
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n"), err.startswith("Compiling search")) == ("", 1, True)

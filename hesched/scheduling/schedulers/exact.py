@@ -21,7 +21,7 @@ from hesched.scheduling.model.pools import NoRoomError
 from hesched.scheduling.scheduler import Scheduler, register
 from hesched.scheduling.schedulers.exact_devices import add_constraints, chosen_devices, device_choices, scale_for
 from hesched.scheduling.schedulers.exact_period import PeriodModel
-from hesched.scheduling.schedulers.search import best_heuristic, compile_search, require_in_time
+from hesched.scheduling.schedulers.search import best_heuristic, compile_heuristics, require_in_time
 from hesched.scheduling.simulation.simulator import makespan_of
 from hesched.support.errors import InputError, install_command
 
@@ -46,7 +46,7 @@ class Exact(Scheduler):
         self.seconds, self.seed = seconds, seed
 
     def place(self, problem: Problem) -> Placement:
-        compile_search(problem.objective.name)
+        compile_heuristics(problem.objective.name)
         deadline = time.perf_counter() + self.seconds
         try:
             best = best_heuristic(problem, deadline)

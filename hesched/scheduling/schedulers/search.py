@@ -1,35 +1,26 @@
-"""An anytime local search, started from the best heuristic.
-
-The module ``annealing`` has the moves, and ``partition.balancing`` has those for the period.
-"""
+"""An anytime local search, started from the best heuristic. The module ``engines`` says how it goes on from there."""
 
 import math
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from itertools import chain, product
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from hesched.scheduling.analysis.scores import Standing, standing_of
 from hesched.scheduling.budget import check_time, until
 from hesched.scheduling.listing.choices import FINISH, Choice, place_by_rank
 from hesched.scheduling.listing.fitting import any_fit, fitted
 from hesched.scheduling.listing.ranks import upward
-from hesched.scheduling.model import Indices, Picker, Placement, Problem, ranks_of, ready_order
-from hesched.scheduling.model.backends import usual_backends
+from hesched.scheduling.model import Placement, Problem
 from hesched.scheduling.model.objectives import ENERGY, MAKESPAN, TARDINESS, THROUGHPUT, DeadlineError
 from hesched.scheduling.model.pools import NoRoomError
-from hesched.scheduling.partition.balancing import Balance, rebalance
-from hesched.scheduling.partition.loads import load_model
-from hesched.scheduling.partition.placing import best_placement
 from hesched.scheduling.scheduler import Scheduler, built_in, register
-from hesched.scheduling.schedulers.annealing import Walk, Weights, anneal
-from hesched.scheduling.simulation.timing import cost_model
-from hesched.scheduling.tabu import Population, suits, transfer_share
+from hesched.scheduling.schedulers import engines
+from hesched.scheduling.schedulers.cooling import PeriodCooling, TimelineCooling, weights_of
+from hesched.support.compilation import Compilation, announcing_compilation, timing_compilation
 from hesched.support.errors import require
 
 QUICK_STARTS = ("heft", "fastest", "peft", "cpop", "met")
@@ -43,69 +34,66 @@ _SLOWEST_STARTS = ("hbmct", "lookahead")
 _MOST_TASKS_FOR_SLOWER_STARTS = 1000
 _SHARES_FOR_THE_PERIOD = 0.5, 0.2
 """Of the time: by when ``pipeline`` must be done, and the heuristics that aim at the makespan. The moves gain more."""
+_SHARE_FOR_SLOWER_STARTS = 0.15
+"""Of the time, in the papers' model. Moves are so cheap there that they gain more than further heuristics would."""
 _PRICES, _LIVE_SHARES = (0.0, 1 / 16, 1 / 8, 1 / 4, 1 / 2), (1.0, 0.7, 0.4, 0.2)
 _ENERGY_PRICES = (0.25, 1, 2, 4, 8, 16, 64, 1e6)
 
-_DEFAULT_TASK_VISITS = 40_000_000
-"""A step visits about every task, so the default number of steps takes much the same time at any size."""
-_MOST_DEFAULT_STEPS_A_TASK = 30_000
-_SIMULATOR_PENALTY = 10
-"""Beyond the papers' model each step runs the whole simulator, which takes about this many times as long."""
-_STAGES = 200
-_STAGE_S = 0.002
-"""Under a budget of time, the clock is read about this often."""
-_FEW_TASKS = 50
-_SLIGHT_TRANSFERS = 0.02
-_HOTTEST, _COLDEST = 0.2, 0.01
-"""As shares of a task's mean cost on its fastest device."""
-_DEFAULT_PERIOD_STEPS = 500_000
-_ROUNDS = (0.03, 0.003, 0.1, 0.01, 0.001, 0.03, 0.01, 0.003)
-"""The period's search cools from each of these shares of the period in turn. No one of them suits every graph."""
-_COOLEST_SHARE, _TIDYING = 1e-4, 0.05
+_MOST_WORKERS = 1024
 
 
 @register("search")
 class Search(Scheduler):
-    """Annealing for any objective, never worse than the best heuristic: search:seconds=1.
+    """Annealing or tabu search for any objective, never worse than the best heuristic: search:seconds=1.
 
     The budget is a number of ``steps``, which gives the same plan every time, or else ``seconds``. Those include the
-    heuristics, of which only the ones that finish count, and leave out compilation.
+    heuristics, of which only the ones that finish count, and leave out compilation. Each of the ``workers`` is a thread
+    with a search and a budget of its own.
     """
 
     def __init__(
-        self, steps: NonNegativeInt | None = None, seconds: PositiveFloat | None = None, seed: NonNegativeInt = 0
+        self,
+        steps: NonNegativeInt | None = None,
+        seconds: PositiveFloat | None = None,
+        seed: NonNegativeInt = 0,
+        workers: PositiveInt = 1,
     ) -> None:
         require(steps is None or seconds is None, "give steps or seconds, not both")
         require(seconds is None or seconds < np.inf, "seconds must be finite")
-        self.steps, self.seconds, self.seed = steps, seconds, seed
+        require(1 <= workers <= _MOST_WORKERS, f"workers must be from 1 to {_MOST_WORKERS}, not {workers}")
+        self.steps, self.seconds, self.seed, self.workers = steps, seconds, seed, workers
 
     def place(self, problem: Problem) -> Placement:
-        deadline = math.inf
-        if self.seconds:
-            compile_search(problem.objective.name)
-            if _is_for_tabu(problem):
-                Search(steps=1).place(Problem.from_arrays([[1, 2]]))
-            deadline = time.perf_counter() + self.seconds
-        start = best_heuristic(problem, deadline)
-        if 0 < standing_of(problem, start).excess < np.inf:
-            hurried = problem.aiming_at(MAKESPAN)
-            start = self._improved(hurried, start, (time.perf_counter() + deadline) / 2)
-            require_in_time(problem, start)
-        return self._improved(problem, start, deadline)
+        with announcing_compilation("search"), timing_compilation() as compilation:
+            if self.seconds:
+                compile_heuristics(problem.objective.name)
+            return self._placed(problem, compilation)
 
-    def _improved(self, problem: Problem, start: Placement, deadline: float) -> Placement:
+    def _placed(self, problem: Problem, compilation: Compilation) -> Placement:
+        began, seconds = time.perf_counter(), self.seconds or math.inf
+        end = began + seconds - compilation.seconds  # The deadline is this, and all the compiling so far.
+        share = 1.0 if engines.engine_for(problem) in (TimelineCooling, PeriodCooling) else _SHARE_FOR_SLOWER_STARTS
+        start = best_heuristic(problem, began + seconds, began + share * seconds)
+        if 0 < standing_of(problem, start).excess < np.inf:
+            halfway = (time.perf_counter() - compilation.seconds + end) / 2
+            start = self._improved(problem.aiming_at(MAKESPAN), start, halfway, compilation)
+            require_in_time(problem, start)
+        return self._improved(problem, start, end, compilation)
+
+    def _improved(self, problem: Problem, start: Placement, end: float, compilation: Compilation) -> Placement:
         standing = standing_of(problem, start)
-        if not problem.tasks or standing.value in (0, np.inf):
+        if not problem.tasks or standing.value in (0, np.inf) or engines.is_unbeatable(problem, start):
             return start
-        kind: type[_Cooling] = _PeriodCooling if problem.objective.name == THROUGHPUT else _TimelineCooling
-        if _is_for_tabu(problem):
-            kind = _TabuSearch
-        cooling = kind(problem, start, standing, self.seed)
+        kind = engines.engine_for(problem)
+        seeds = self.seed, *np.random.SeedSequence(self.seed).generate_state(self.workers - 1).tolist()
+        workers = [kind(problem, start, standing, seed) for seed in seeds]
         if self.seconds:
-            cooling.until(deadline)
+            workers[0].take(0, 0.0)  # It compiles.
+            stages = partial(engines.stages_until, end + compilation.seconds)
         else:
-            cooling.for_steps(self.steps)
-        return cooling.best()
+            steps = engines.default_steps(problem, workers[0]) if self.steps is None else self.steps
+            stages = partial(engines.stages_of, steps)
+        return engines.best_of(problem, workers, stages, is_race=bool(self.seconds))
 
 
 def require_in_time(problem: Problem, best: Placement) -> None:
@@ -117,142 +105,10 @@ def require_in_time(problem: Problem, best: Placement) -> None:
         )
 
 
-def _weights(problem: Problem) -> tuple[Weights, float]:
-    """With what a score of 1 stands for."""
-    unused, objective = np.zeros(0), problem.objective
-    if objective.name == TARDINESS:
-        return Weights(0.0, unused, np.append(problem.deadlines, problem.overall_deadline), np.inf), 1.0
-    if objective.name == ENERGY:
-        busy, idle = problem.machine.watts
-        unit = float(np.maximum(busy, idle).mean())
-        return Weights(float(idle.sum()) / unit, (busy - idle) / unit, unused, objective.limit), unit
-    return Weights(1.0, unused, unused, np.inf), 1.0
-
-
-class _Cooling(ABC):
-    """A walk whose temperature falls as its progress goes from 0 to 1."""
-
-    def __init__(self, problem: Problem, start: Placement, standing: Standing, seed: int) -> None:
-        self._problem, self._start, self._standing, self._seeds = problem, start, standing, np.random.default_rng(seed)
-
-    def for_steps(self, steps: int | None) -> None:
-        if steps is None:
-            steps = min(self._default_steps(), _MOST_DEFAULT_STEPS_A_TASK * len(self._problem.tasks))
-        ends = np.linspace(0, steps, _STAGES + 1).astype(np.int64)
-        for stage, stage_steps in enumerate(np.diff(ends).tolist()):
-            self._take(stage_steps, stage / _STAGES)
-
-    def until(self, deadline: float) -> None:
-        """What a step costs depends on the edges and devices too, so the stages start at one step and grow."""
-        began, steps = time.perf_counter(), 1
-        while (now := time.perf_counter()) < deadline:
-            self._take(steps, (now - began) / (deadline - began))
-            if time.perf_counter() - now < _STAGE_S:
-                steps *= 2
-
-    @abstractmethod
-    def best(self) -> Placement:
-        """It is never worse than the start."""
-
-    @abstractmethod
-    def _default_steps(self) -> int: ...
-
-    @abstractmethod
-    def _take(self, steps: int, progress: float) -> None: ...
-
-
-class _TimelineCooling(_Cooling):
-    """Over devices and order, for the objectives that follow from one run's times."""
-
-    def __init__(self, problem: Problem, start: Placement, standing: Standing, seed: int) -> None:
-        super().__init__(problem, start, standing, seed)
-        self._model, self._tasks = cost_model(problem), len(problem.tasks)
-        self._scale = problem.least_cost.mean() or standing.makespan / self._tasks
-        self._needs_guidance, (weights, unit) = problem.objective.name != ENERGY, _weights(problem)
-        # With few tasks each move counts for more, and there is time to cool from further up.
-        self._hottest = _HOTTEST * max(1.0, _FEW_TASKS / self._tasks)
-        order, executor = ready_order(problem.graph.flow, ranks_of(start.order), False), problem.machine.executor
-        self.walk = Walk(
-            start.device.copy(),
-            order,
-            start.device.copy(),
-            order.copy(),
-            np.array([standing.value / unit]),
-            weights,
-            usual_backends(problem),
-            problem.costs.layouts,
-            problem.pools,
-            problem.bundle,
-            problem.is_constrained,
-            in_one_pass=self._model.is_classic
-            and not (problem.is_constrained and problem.pools.counts_items)
-            and executor.picker is Picker.PLAN_ORDER
-            and not problem.graph.items.is_output.any(),
-            first_ready=executor.picker is Picker.FIRST_READY,
-        )
-
-    def best(self) -> Placement:
-        problem, walk = self._problem, self.walk
-        with suppress(NoRoomError):
-            found = fitted(problem, Placement.on(problem, walk.best_device, walk.best_order, ranks_of(walk.best_order)))
-            return found if standing_of(problem, found) < self._standing else self._start
-        return self._start
-
-    def _default_steps(self) -> int:
-        return _DEFAULT_TASK_VISITS // (1 if self.walk.in_one_pass else _SIMULATOR_PENALTY) // self._tasks
-
-    def _take(self, steps: int, progress: float) -> None:
-        temperature = self._scale * self._hottest * (_COLDEST / self._hottest) ** progress
-        guidance = min(1.0, 5 * (1 - progress)) * self._needs_guidance
-        anneal(self._model, self.walk, steps, temperature, guidance, int(self._seeds.integers(2**31)))
-
-
-class _PeriodCooling(_Cooling):
-    """Over devices alone. Its loads may be estimates, so the best of each round is judged by the simulator."""
-
-    def __init__(self, problem: Problem, start: Placement, standing: Standing, seed: int) -> None:
-        super().__init__(problem, start, standing, seed)
-        self._model, self._balance = load_model(problem), Balance.of(problem, start.device)
-        self._round, self._found = 0, list[Indices]()
-
-    def best(self) -> Placement:
-        return best_placement(self._problem, [*self._found, self._balance.best_device], self._start) or self._start
-
-    def _default_steps(self) -> int:
-        return _DEFAULT_PERIOD_STEPS
-
-    def _take(self, steps: int, progress: float) -> None:
-        balance, (number, part) = self._balance, divmod(progress / (1 - _TIDYING) * len(_ROUNDS), 1)
-        if int(number) > self._round:
-            self._round, balance.device[:] = int(number), balance.best_device
-            self._found.append(balance.best_device.copy())
-        heat = _ROUNDS[self._round] ** (1 - part) * _COOLEST_SHARE**part if self._round < len(_ROUNDS) else 0.0
-        heat *= min(1.0, _FEW_TASKS * len(self._problem.devices) / len(balance.bundles))  # Small tasks need less.
-        rebalance(self._model, balance, steps, heat, int(self._seeds.integers(2**31)))
-
-
-class _TabuSearch(_Cooling):
-    def __init__(self, problem: Problem, start: Placement, standing: Standing, seed: int) -> None:
-        self._population = Population(problem, start, standing, seed)
-
-    def best(self) -> Placement:
-        return self._population.best()
-
-    def _default_steps(self) -> int:
-        return self._population.default_steps
-
-    def _take(self, steps: int, progress: float) -> None:
-        self._population.take(steps, progress)
-
-
-def _is_for_tabu(problem: Problem) -> bool:
-    return suits(problem) and transfer_share(problem) <= _SLIGHT_TRANSFERS
-
-
-def best_heuristic(problem: Problem, deadline: float = math.inf) -> Placement:
+def best_heuristic(problem: Problem, deadline: float = math.inf, slower_deadline: float = math.inf) -> Placement:
     """The best plan of the heuristics that finish by the deadline. The first of them is always waited for.
 
-    If they all run out of room, it is any plan that fits.
+    The slower ones may have a sooner deadline. If they all run out of room, it is any plan that fits.
     """
     slower = SLOWER_STARTS if len(problem.tasks) <= _MOST_TASKS_FOR_SLOWER_STARTS else ()
     own, own_deadline = _STARTS_FOR.get(problem.objective.name, ()), deadline
@@ -271,17 +127,21 @@ def best_heuristic(problem: Problem, deadline: float = math.inf) -> Placement:
         else:
             finished.append((standing_of(problem, placement), precedence, placement))
 
-    run(0, built_in(names[0])().place)
-    with until(own_deadline):
-        for name in own:
+    def run_named(some: Iterable[str]) -> None:
+        for name in some:
             check_time()
             run(names.index(name), built_in(name)().place)
-    with until(deadline):
+
+    with timing_compilation() as compilation:  # The problem may have terms that nothing has needed so far.
+        run(0, built_in(names[0])().place)
+    with until(own_deadline + compilation.seconds):
+        run_named(own)
+    with until(deadline + compilation.seconds):
         for precedence, choice in enumerate(chain(_thrifty_choices(problem), _frugal_choices(problem)), len(names)):
             run(precedence, partial(place_by_rank, rank=upward(problem), choice=choice, insertion=True))
-        for name in sorted([*QUICK_STARTS[1:], *slower], key=lambda name: name in _SLOWEST_STARTS):
-            check_time()
-            run(names.index(name), built_in(name)().place)
+        run_named(QUICK_STARTS[1:])
+    with until(min(deadline, slower_deadline) + compilation.seconds):
+        run_named(sorted(slower, key=lambda name: name in _SLOWEST_STARTS))
     if finished and (min(finished)[0].makespan < math.inf or not problem.is_constrained):
         return min(finished)[-1]
     if fit := any_fit(problem):
@@ -310,13 +170,13 @@ def _thrifty_choices(problem: Problem) -> Iterator[Choice]:
 def _frugal_choices(problem: Problem) -> Iterator[Choice]:
     """These make HEFT pay for each joule, from a little up to all that matters."""
     if problem.objective.name == ENERGY and problem.machine.watts.any():
-        can_run, busy = np.isfinite(problem.cost), _weights(problem)[0].busy
+        can_run, busy = np.isfinite(problem.cost), weights_of(problem)[0].busy
         energy = np.where(can_run, np.where(can_run, problem.cost, 0.0) * (busy - min(busy.min(), 0)), np.inf)
         yield from (Choice(FINISH, price * energy) for price in _ENERGY_PRICES)
 
 
 @cache
-def compile_search(objective: str = MAKESPAN) -> None:
+def compile_heuristics(objective: str = MAKESPAN) -> None:
     """A time budget leaves out compilation, so this comes before its clock starts."""
     problem = Problem.from_arrays([[1, 2], [2, 1], [1, 1]], [(0, 1, 1)])
-    Search(steps=1).place(problem.aiming_at(THROUGHPUT) if objective == THROUGHPUT else problem)
+    best_heuristic(problem.aiming_at(THROUGHPUT) if objective == THROUGHPUT else problem)
