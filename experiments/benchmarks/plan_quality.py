@@ -50,7 +50,7 @@ def against_saga(path: str) -> float:
 
 def main() -> None:
     print_machine()
-    targets, figures = [Target("mean of search / HEFT on layered graphs", "<=", 0.91)], [against_heft()]
+    targets, figures = [Target("mean of search / HEFT on layered graphs", "<=", 0.86)], [against_heft()]
     if sys.argv[1:]:
         targets.append(Target("worst of search / SAGA's best heuristic", "<=", 1.001))
         figures.append(max(map(against_saga, sys.argv[1:])))

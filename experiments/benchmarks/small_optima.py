@@ -17,7 +17,7 @@ from harness import Target, judge, print_machine
 import hesched as hs
 
 SEARCH, EXACT = "search:seconds=0.1", "exact:seconds=2"
-SEEDS = range(1000, 1200)
+SEEDS = range(2000, 2200)
 TASKS, DEVICES, CCRS = (10, 16, 21, 30), (2, 4, 8, 16), (0.1, 1.0, 2.0, 10.0)
 GAP = 1e-6
 
@@ -79,7 +79,7 @@ SHAPES = {
 
 
 def case(seed: int) -> tuple[str, hs.Problem]:
-    """Times are whole numbers. The shorter kind, be it tasks or transfers, takes up to 10 or up to 100."""
+    """Times are whole numbers. Tasks take up to 10 or up to 100, and ten times that where transfers are short."""
     random, shape = np.random.default_rng(seed), list(SHAPES)[seed % len(SHAPES)]
     tasks, devices, ccr = int(random.choice(TASKS)), int(random.choice(DEVICES)), float(random.choice(CCRS))
     edges, longest = SHAPES[shape](tasks, random), random.choice([10, 100]) / min(ccr, 1)

@@ -162,8 +162,8 @@ def test_workers_are_a_modest_whole_number(workers):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_search_stops_at_the_lower_bound(monkeypatch, workers):
     """Every heuristic fails to split these evenly. The clock here moves on by a second whenever it is read."""
-    problem = hs.Problem.from_arrays([[cost] * 2 for cost in [2**power for power in range(1, 14)] + [4000, 5000, 70]])
-    assert hs.schedule(problem, "search", steps=0).status == "feasible"
+    problem = hs.Problem.from_arrays([[cost] * 2 for cost in (91, 85, 77, 73, 67, 61, 59, 53, 47, 43, 37, 31, 30)])
+    assert makespan_of(problem, search.best_heuristic(problem)) > hs.lower_bound(problem) == 377
     clock = itertools.count()
     monkeypatch.setattr(time, "perf_counter", lambda: next(clock))
     assert hs.schedule(problem, "search", seconds=100_000, workers=workers).status == "optimal"

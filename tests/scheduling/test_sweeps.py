@@ -1,4 +1,4 @@
-"""The engine of search for the papers' model, against the simulator and against brute force."""
+"""The engine of search for the papers' model, against the simulator and against ``exact``."""
 
 import numpy as np
 import pytest
@@ -13,7 +13,6 @@ from hesched.scheduling.sweeps.branching import Branches, is_exhausted
 from hesched.scheduling.sweeps.cut import Cut, Mirrored
 from hesched.scheduling.sweeps.moves import Menu, sweep
 from hesched.support.references import held
-from tests.scheduling.test_schedulers import brute_force_makespan
 
 
 def awkward_problem(seed, tasks, devices):
@@ -96,9 +95,9 @@ def test_branching_alone_finds_what_exact_proves(seed):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_search_proves_the_optimum_of_a_tiny_problem(seed):
-    problem = awkward_problem(seed, 4, 2)
+    problem = awkward_problem(seed, 8, 3)
     plan = hs.schedule(problem, "search")
-    assert (plan.makespan, plan.status) == (brute_force_makespan(problem), "optimal")
+    assert (plan.makespan, plan.status) == (pytest.approx(hs.schedule(problem, "exact").makespan, rel=1e-7), "optimal")
 
 
 def test_a_whole_chain_leaves_a_device_that_none_of_its_tasks_could_leave_alone():

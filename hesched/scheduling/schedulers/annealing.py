@@ -8,8 +8,9 @@ The score is the makespan, the tardiness or the energy. The first two are poor g
 they are. So a move is also judged by the work done, which rewards any task that moves to where it is cheap, and by the
 mean finish, which rewards any slack.
 
-In the papers' model a move cannot affect the tasks before it in the order, so only the rest are timed again, in one
-pass. Any other model takes a whole simulation for each move.
+The package ``sweeps`` is faster where it applies: for the makespan in the papers' model, without capacities or
+colocation. Otherwise, in that model a move cannot affect the tasks before it in the order, so only the rest are timed
+again, in one pass. Any other model takes a whole simulation for each move.
 """
 
 from typing import NamedTuple

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Event
 from typing import Protocol
 
@@ -13,10 +14,12 @@ from hesched.scheduling.analysis.scores import Standing, lower_bound, standing_o
 from hesched.scheduling.model import Placement, Problem
 from hesched.scheduling.model.objectives import MAKESPAN, THROUGHPUT
 from hesched.scheduling.schedulers.cooling import PeriodCooling, TimelineCooling
-from hesched.scheduling.sweeps import Rounds, can_sweep
+from hesched.scheduling.sweeps import MOST_TASKS_TO_BRANCH, Rounds, can_sweep
 from hesched.scheduling.ties import are_at_most
 
-_SLIGHT_TRANSFERS = 0.02
+_SLIGHT_TRANSFERS, _MOST_TASKS_FOR_TABU = 0.02, 100
+_TABU_PACE = 15
+"""Tabu search takes so many steps for each sweep over the tasks, which gives it about two thirds of the time."""
 _MOST_DEFAULT_STEPS_A_TASK = 30_000
 _STAGES = 200
 _STAGE_S, _LEAST_STAGES = 0.002, 100
@@ -44,12 +47,45 @@ Stages = Iterator[tuple[int, float]]
 """The arguments of one ``take`` after another."""
 
 
+class _Tandem:
+    """Sweeps and tabu search, in turns. Each finds plans that the other misses."""
+
+    def __init__(self, problem: Problem, start: Placement, standing: Standing, seed: int) -> None:
+        self._rounds = Rounds(problem, start, standing, seed)
+        self._population = tabu.Population(problem, start, standing, seed)
+        self._problem, self._pace, self._owed = problem, min(1.0, _TABU_PACE / len(problem.tasks)), 0.0
+
+    @property
+    def default_steps(self) -> int:
+        return self._rounds.default_steps // 3
+
+    def take(self, steps: int, progress: float) -> None:
+        tabu_steps, self._owed = divmod(self._owed + steps * self._pace, 1)
+        self._rounds.take(steps, progress)
+        self._population.take(int(tabu_steps), progress)
+
+    def best(self) -> Placement:
+        return min(self._rounds.best(), self._population.best(), key=partial(standing_of, self._problem))
+
+
 def engine_for(problem: Problem) -> type[Engine]:
+    """A step of tabu search weighs every place for the critical tasks, which in a large graph is seldom worth it."""
     if problem.objective.name == THROUGHPUT:
         return PeriodCooling
-    if tabu.suits(problem) and tabu.transfer_share(problem) <= _SLIGHT_TRANSFERS:
+    tasks, suits_tabu = len(problem.tasks), tabu.suits(problem)
+    has_slight_transfers = suits_tabu and tabu.transfer_share(problem) <= _SLIGHT_TRANSFERS
+    if has_slight_transfers and tasks > MOST_TASKS_TO_BRANCH and _is_job_shop(problem):
         return tabu.Population
-    return Rounds if can_sweep(problem) else TimelineCooling
+    if not can_sweep(problem):
+        return TimelineCooling
+    is_small = suits_tabu and tasks <= _MOST_TASKS_FOR_TABU
+    return _Tandem if tasks > MOST_TASKS_TO_BRANCH and (is_small or has_slight_transfers) else Rounds
+
+
+def _is_job_shop(problem: Problem) -> bool:
+    """Whether its edges form chains."""
+    _, producer, consumer = problem.graph.items.dependencies()
+    return 0 < len(producer) == len(np.unique(producer)) == len(np.unique(consumer))
 
 
 def default_steps(problem: Problem, engine: Engine) -> int:

@@ -4,6 +4,6 @@
 again, and ``branching`` proves the result on a small problem.
 """
 
-from hesched.scheduling.sweeps.rounds import Rounds, can_sweep
+from hesched.scheduling.sweeps.rounds import MOST_TASKS_TO_BRANCH, Rounds, can_sweep
 
-__all__ = ["Rounds", "can_sweep"]
+__all__ = ["MOST_TASKS_TO_BRANCH", "Rounds", "can_sweep"]

@@ -23,7 +23,7 @@ from hesched.scheduling.model import Floats, Groups, Indices, Problem
 from hesched.support.unwrapped import lean, outlined
 
 _FURTHEST_SORT = 64
-_NOW = np.dtype([("side", "i8"), ("place", "i8"), ("stamp", "i8"), ("total", "f8"), ("best", "f8")])
+_NOW = np.dtype([("side", "i8"), ("place", "i8"), ("stamp", "i8"), ("total", "f8"), ("ended", "f8"), ("best", "f8")])
 
 
 class Lengths(NamedTuple):
@@ -105,7 +105,8 @@ class Cut(NamedTuple):
     best_order: Indices
     best_device: Indices
     now: np.ndarray[tuple[int, ...], np.dtype[np.void]]
-    """One row. ``total`` is the makespan or the sum of the weights, and ``best`` is the least makespan so far."""
+    """One row. ``total`` is the makespan or the sum of the weights, ``ended`` is the longest path that ends before
+    the cut, and ``best`` is the least makespan so far."""
 
     @classmethod
     def of(cls, graph: Mirrored, device: Indices, order: Indices) -> "Cut":
@@ -185,7 +186,7 @@ def turn(cut: Cut, is_soft: bool) -> None:
         cut.path[task] = cut.ahead[device] = path
         cut.waiting[task] = graph.starts[1 - side, task + 1] - graph.starts[1 - side, task]
         total += cut.entry[task] * path
-    now["side"], now["place"], now["total"] = side, 0, total if is_soft else makespan
+    now["side"], now["place"], now["ended"], now["total"] = side, 0, 0.0, total if is_soft else makespan
     _keep_if_best(cut, makespan)
     _sort_by_time(cut, tail, 1e-9 * makespan)
 
@@ -221,6 +222,7 @@ def advance(cut: Cut, side: int, place: int, is_soft: bool) -> None:
     head = _then(_either(cut.entry[task], cut.free[device], is_soft), cut.weights.cost[task, device], is_soft)
     cut.path[task] = cut.free[device] = head
     cut.ahead[device], cut.waiting[task] = cut.behind[task], -1
+    cut.now[0]["ended"] = max(cut.now[0]["ended"], head + graph.times.release[1 - side, task])
     for edge in range(graph.starts[side, task], graph.starts[side, task + 1]):
         consumer = graph.target[edge]
         delay = cut.weights.delay[edge, graph.link[side, device, cut.device[consumer]]]
@@ -251,6 +253,7 @@ def take_within(cut: Cut, side: int, first: int, last: int, weight: float, limit
     if is_soft:
         total += max(now["total"] - weight, 0.0)
     elif total <= limit:  # Paths that pass the window by are as they were, so none is longer than the makespan.
+        total = max(total, now["ended"])
         for place in range(last + 1, len(cut.order)):
             if total >= now["total"]:
                 break

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from enum import Enum, auto
 from itertools import cycle
 from typing import NamedTuple
 
@@ -17,32 +18,44 @@ from hesched.scheduling.sweeps.cut import Cut, Mirrored, link_kinds
 from hesched.scheduling.sweeps.moves import Menu, sweep
 from hesched.support.references import held
 
+MOST_TASKS_TO_BRANCH = 12
+_LEAST_BRANCHES, _MOST_BRANCHES = 2**14, 2**22
 _MOST_DELAYS = 2**23
-_DEFAULT_STEPS, _MOST_DEFAULT_STEPS_A_TASK = 400_000, 5000
-_FEW_TASKS, _MOST_TASKS_TO_SOFTEN, _MOST_TASKS_TO_BRANCH = 30, 500, 12
-_MOST_BRANCHES = 2**22
-_LARGEST_EXPONENT = 300.0
-"""With the number of paths, this keeps the sum of their weights within a float."""
-_STAGES = 24
+_DEFAULT_STEPS, _MOST_DEFAULT_STEPS_A_TASK = 300_000, 5000
+_ROUND_SCALE, _LEAST_SWEEPS, _AMPLE_SWEEPS = 0.02, 25, 200
+_STAGES, _LEAST_STEPS = 24, 100
+"""A round has about so many stages, each long enough to be worth a call."""
+_COLDEST, _SOFTEST, _SHARPEST = 0.006, 1.0, 0.2
+"""As shares of a task's mean cost on its fastest device. At the last two, a path that much longer weighs e times more."""
+_SOFT_SHARE, _MOST_TASKS_TO_SOFTEN, _LARGEST_EXPONENT = 0.85, 500, 300.0
+"""The last two keep the sum of all paths' weights within a float."""
+_FEW_TASKS, _NEAR, _FAR = 30, 12, 30
+
+
+class _Origin(Enum):
+    BEST = auto()
+    LAST = auto()
+    DRAWN = auto()
+    ONE_DEVICE = auto()
 
 
 class _Recipe(NamedTuple):
-    origin: str
+    origin: _Origin
     heat: float
     """The first temperature, as a share of a task's mean cost on its fastest device."""
-    is_soft: bool
+    is_soft: bool = False
     minds_transfers: bool = False
     """Whether the heat is a share of the mean transfer, where that is longer."""
 
 
 _RECIPES = (
-    _Recipe("best", 0.12, True),
-    _Recipe("one device", 0.15, False),
-    _Recipe("last", 0.3, False, minds_transfers=True),
-    _Recipe("best", 0.2, False),
-    _Recipe("last", 0.3, True, minds_transfers=True),
+    _Recipe(_Origin.BEST, 0.12, is_soft=True),
+    _Recipe(_Origin.LAST, 0.15, minds_transfers=True),
+    _Recipe(_Origin.ONE_DEVICE, 0.08),
+    _Recipe(_Origin.DRAWN, 0.08, is_soft=True),
+    _Recipe(_Origin.BEST, 0.08, minds_transfers=True),
+    _Recipe(_Origin.DRAWN, 0.06),
 )
-P = dict(cold=0.01, s0=0.7, s1=0.15, hard=0.85, ws=0.5, wh=1.0, k=30, near=12, far=30, many=1.0, hot=1.0)
 
 
 def can_sweep(problem: Problem) -> bool:
@@ -65,11 +78,10 @@ class Rounds:
         self._cut = Cut.of(graph, start.device, ready_order(problem.graph.flow, ranks_of(start.order), False))
         self._cut.now["best"] = standing.makespan
         self._held, self._menu = held(self._cut), held(_menu(*problem.cost.shape))
-        self._tree = held(Branches.of(problem, graph)) if self._tasks <= _MOST_TASKS_TO_BRANCH else None
+        self._tree = held(Branches.of(problem, graph)) if self._tasks <= MOST_TASKS_TO_BRANCH else None
         self._scale = float(problem.least_cost.mean()) or standing.makespan / self._tasks
         delay = graph.times.delay.max(axis=1, where=graph.times.delay < np.inf, initial=0.0)
         self._transfer = max(self._scale, float(delay.mean()) if len(delay) else 0.0)
-        self._can_soften = self._tasks <= _MOST_TASKS_TO_SOFTEN
         self._recipes, self._taken, self._next_proof = cycle(_RECIPES), 0, 0
         self._sharpness, self._is_proven = 0.0, False
         self._begin_round(0.0)
@@ -78,66 +90,64 @@ class Rounds:
     def default_steps(self) -> int:
         return min(_DEFAULT_STEPS, _MOST_DEFAULT_STEPS_A_TASK * self._tasks)
 
-    @property
-    def makespan(self) -> float:
-        return float(self._cut.now["best"][0])
-
-    @property
-    def is_proven(self) -> bool:
-        return self._is_proven
-
     def take(self, steps: int, progress: float) -> None:
         """Take so many more steps. ``progress`` is the share of the whole budget that was spent before them."""
         budget = self._taken / progress if progress else 0.0
-        length = max(math.sqrt(budget) * self._tasks**2 / P["k"], 50.0 * self._tasks)
+        length = self._tasks * max(_ROUND_SCALE * math.sqrt(budget) * self._tasks, _LEAST_SWEEPS)
         while True:
             if self._taken - self._first_step >= length:
                 self._begin_round(progress)
             part = max((self._taken - self._first_step) / length, (progress - self._began) / (1 - self._began))
-            stage = min(steps, math.ceil(length / _STAGES))
+            stage = min(steps, max(_LEAST_STEPS, math.ceil(length / _STAGES)))
             self._cool(stage, part, budget)
             steps, self._taken = steps - stage, self._taken + stage
             if not steps:
                 break
         if self._tree and self._taken >= self._next_proof and not self._is_proven:
-            self._is_proven = is_exhausted(self._held, self._tree, min(self._taken, _MOST_BRANCHES))
-            self._next_proof = 4 * self._taken
+            self._prove(self._tree)
 
     def best(self) -> Placement:
         """It is never worse than the start, as the simulator judges them."""
         order = self._cut.best_order
         found = Placement.on(self._problem, self._cut.best_device, order, ranks_of(order))
         best = found if standing_of(self._problem, found) < self._standing else self._start
-        return replace(best, proven_bound=self.makespan) if self._is_proven else best
+        return replace(best, proven_bound=float(self._cut.now["best"][0])) if self._is_proven else best
+
+    def _prove(self, tree: Branches) -> None:
+        """Each try starts afresh, from a better plan and with more branches. Before the first step it only compiles."""
+        branches = min(_LEAST_BRANCHES + 2 * self._taken, _MOST_BRANCHES) if self._taken else 0
+        self._is_proven, self._next_proof = is_exhausted(self._held, tree, branches), self._taken + branches
 
     def _begin_round(self, progress: float) -> None:
         self._recipe, self._began, self._first_step = next(self._recipes), progress, self._taken
-        cut, cost = self._cut, self._problem.cost
-        if self._recipe.origin == "best":
+        cut, origin = self._cut, self._recipe.origin
+        if origin is _Origin.BEST:
             cut.restart(cut.best_device, cut.best_order)
-        elif self._recipe.origin == "one device" and len(able := np.flatnonzero(np.isfinite(cost).all(axis=0))):
+        elif origin is _Origin.DRAWN:
+            cut.restart(Placement.drawn(self._problem, self._random).device, cut.best_order)
+        elif origin is _Origin.ONE_DEVICE and len(able := np.flatnonzero(np.isfinite(self._problem.cost).all(axis=0))):
             cut.restart(np.full(self._tasks, self._random.choice(able)), cut.best_order)
 
     def _cool(self, steps: int, part: float, budget: float) -> None:
         """``part`` is the share of the round that is over. Heat does harm where there are too few sweeps to mend it."""
-        recipe, sweeps = self._recipe, budget / self._tasks
-        hottest = P["hot"] * recipe.heat * (self._transfer if recipe.minds_transfers else self._scale)
-        temperature = hottest ** (1 - part) * (P["cold"] * self._scale) ** part * min(1.0, math.sqrt(sweeps / 200))
-        sharpness = 0.0
-        if recipe.is_soft and self._can_soften and part < P["hard"]:
-            stage = math.floor(part / P["hard"] * _STAGES) / _STAGES
-            softness = self._scale * P["s0"] ** (1 - stage) * P["s1"] ** stage
+        recipe, damping = self._recipe, min(1.0, math.sqrt(budget / self._tasks / _AMPLE_SWEEPS))
+        hottest = recipe.heat * (self._transfer if recipe.minds_transfers else self._scale)
+        temperature, sharpness = damping * hottest ** (1 - part) * (_COLDEST * self._scale) ** part, 0.0
+        if recipe.is_soft and self._tasks <= _MOST_TASKS_TO_SOFTEN and part < _SOFT_SHARE:
+            stage = math.floor(part / _SOFT_SHARE * _STAGES) / _STAGES
+            softness = self._scale * _SOFTEST ** (1 - stage) * _SHARPEST**stage
             sharpness = min(1 / softness, _LARGEST_EXPONENT / self._standing.makespan)
         if sharpness != self._sharpness:
             self._sharpness = sharpness
             self._cut.soften(sharpness)
-        price = (P["ws"] if sharpness else P["wh"]) * min(1.0, 5 * (1 - part)) / len(self._problem.devices)
+        # Work counts as if it were spread over the devices. A soft sweep sees some of it by itself.
+        price = (0.5 if sharpness else 1.0) * min(1.0, 5 * (1 - part)) / len(self._problem.devices)
         sweep(self._held, self._menu, steps, temperature, sharpness, price, int(self._random.random() * 2**31))
 
 
 def _menu(tasks: int, devices: int) -> Menu:
     """Moves of many tasks take long to judge, and in a large graph few of them succeed."""
-    near, far, many = max(P["near"], min(devices, 64)), P["far"], P["many"] * min(1.0, (_FEW_TASKS / tasks) ** 2)
+    near, far, many = max(_NEAR, min(devices, 2 * _FAR)), _FAR, min(1.0, (_FEW_TASKS / tasks) ** 2)
     rows = [
         (moves.MOVE, 0, 20),
         *((kind, near, 20) for kind in (moves.PUSH, moves.PULL, moves.TRADE, moves.TRADE_PLACES)),
