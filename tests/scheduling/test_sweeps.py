@@ -16,7 +16,7 @@ from hesched.support.references import held
 
 
 def awkward_problem(seed, tasks, devices):
-    """With ties, tasks of no time, releases and forbidden devices. Devices may be alike, and links uneven or missing."""
+    """With ties, tasks of no time, releases and forbidden devices. Devices may be alike, links uneven or missing."""
     random, names = np.random.default_rng(seed), [f"d{device}" for device in range(devices)]
     cost = random.integers(0, 6, (tasks, devices)).astype(object)
     if seed % 2:

@@ -26,7 +26,7 @@ _ROUND_SCALE, _LEAST_SWEEPS, _AMPLE_SWEEPS = 0.02, 25, 200
 _STAGES, _LEAST_STEPS = 24, 100
 """A round has about so many stages, each long enough to be worth a call."""
 _COLDEST, _SOFTEST, _SHARPEST = 0.006, 1.0, 0.2
-"""As shares of a task's mean cost on its fastest device. At the last two, a path that much longer weighs e times more."""
+"""As shares of a task's mean least cost. A path longer by one of the last two weighs e times as much."""
 _SOFT_SHARE, _MOST_TASKS_TO_SOFTEN, _LARGEST_EXPONENT = 0.85, 500, 300.0
 """The last two keep the sum of all paths' weights within a float."""
 _FEW_TASKS, _NEAR, _FAR = 30, 12, 30
