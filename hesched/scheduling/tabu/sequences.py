@@ -85,7 +85,7 @@ class Sequences(NamedTuple):
     before: Side
     after: Side
     is_job_shop: bool
-    """Whether the edges form chains and take no time, and no task has a release. The loops over edges are then spared."""
+    """Whether the edges form chains and take no time, and no task has a release. That spares the loops over edges."""
     cost: Floats
     device: Compact
     duration: Floats
