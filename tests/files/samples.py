@@ -10,6 +10,7 @@ from hesched.experiment.config.design import load_design
 from hesched.scheduling.model.plan import load_timeline
 from hesched.scheduling.one.table import read_table
 from tests.formats.test_graphml import GRAPHML
+from tests.formats.test_job_shops import JOB_SHOP
 from tests.formats.test_task_graphs import DAX, DOT, HEFT_CSV, STG, STG_WITH_COSTS, new_wfformat, old_wfformat, saga
 from tests.formats.test_tgff import TGFF
 from tests.formats.test_workflows import PEGASUS
@@ -142,6 +143,7 @@ SAMPLES = {
     "flow.yml": Sample(PEGASUS, problem),
     "graphml.xml": Sample(GRAPHML, problem),
     "graph.tgff": Sample(TGFF, problem),
+    "shop.txt": Sample(JOB_SHOP, problem),
     "graph.dot": Sample(DOT.replace("alone", "alöne"), problem),
     "pair_task_exe_time.csv": Sample("TP,P_0,P_1\nT_0,1.234,inf\nT_1,9.5,2\n", heft_set),
     "results.csv": Sample(RESULTS, lambda path: hs.load_results(path).to_csv()),

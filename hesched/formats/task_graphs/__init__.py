@@ -12,6 +12,7 @@ from hesched.files.yaml_text import from_yaml
 from hesched.formats.task_graphs.dot import read_dot
 from hesched.formats.task_graphs.graphml import read_graphml
 from hesched.formats.task_graphs.heft_csv import is_heft_csv, read_heft_csv
+from hesched.formats.task_graphs.job_shops import is_job_shop, read_job_shop
 from hesched.formats.task_graphs.partitioning import is_partitioning, read_partitioning
 from hesched.formats.task_graphs.pegasus import read_dax, read_pegasus
 from hesched.formats.task_graphs.saga import read_saga
@@ -42,7 +43,8 @@ def load_problem(
 ) -> Problem:
     """Read a problem file, or another tool's task graph.
 
-    That may be WfFormat, Pegasus, STG, DOT, GraphML, TGFF, the JSON of SAGA or of dnn-partitioning, or heft's CSV.
+    That may be WfFormat, Pegasus, STG, DOT, GraphML, TGFF, the JSON of SAGA or of dnn-partitioning, heft's CSV, or a
+    flexible job shop.
     A graph that names no machine runs on one device for each of ``speeds``, where a task takes ``work / speed``
     and a transfer ``latency + size / bandwidth``. With ``unit_costs``, every task has the work 1.
     ``contention`` is as in ``Problem.with_contention``, and takes the place of the file's own.
@@ -60,7 +62,7 @@ def read_problem(path: PathLike, machine: MachineOptions) -> Loaded:
             with opened(path):  # If the file cannot be read, that is the better message.
                 raise InputError(
                     "not a problem file, nor a task graph in WfFormat, DAX, Pegasus' YAML, STG, DOT, GraphML, TGFF, "
-                    "dnn-partitioning's or SAGA's JSON or heft's CSV "
+                    "a job shop's text, dnn-partitioning's or SAGA's JSON or heft's CSV "
                     "(whose names end in task_connectivity, task_exe_time and resource_BW)"
                 )
         loaded = machine.load(reader(path, repairs), repairs)
@@ -90,12 +92,15 @@ def _reader_for(path: PathLike) -> Reader | None:
         (r"@\w", (".tgff",), lambda path, repairs: read_tgff(read_text(path), repairs)),
         (_PEGASUS_YAML, (), _read_yaml),
     ]
+    if is_job_shop(start, suffix):
+        return read_job_shop
     for pattern, _, reader in readers:
         if re.match(pattern, start):
             return reader
     if is_heft_csv(path):
         return lambda path, _: read_heft_csv(path)
-    return next((reader for _, suffixes, reader in readers if suffix in suffixes), None)
+    by_suffix = {suffix: reader for _, suffixes, reader in readers for suffix in suffixes}
+    return {**by_suffix, ".fjs": read_job_shop}.get(suffix)
 
 
 def _start(path: PathLike) -> str:
