@@ -1,6 +1,7 @@
 """How hesched compiles with numba: without the GIL, and cached on disk."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -75,6 +76,7 @@ def _compiled(function: Function, **options: bool) -> Function:
         function.__qualname__ = cache_name(function)
         if can_cache(function):
             dispatcher.enable_caching()
+            _forgive_stale_index(dispatcher._cache._cache_file)
 
     def load_or_compile(signature: object) -> object:
         with global_compiler_lock:  # Threads may come here together. And the time under it counts as compilation.
@@ -83,6 +85,18 @@ def _compiled(function: Function, **options: bool) -> Function:
 
     dispatcher.compile = load_or_compile
     return cast(Function, dispatcher)
+
+
+def _forgive_stale_index(files: Any) -> None:
+    """An index names the class of every tuple that the function was ever given. One may since have been renamed."""
+    load = files._load_index
+
+    def load_or_start_afresh() -> object:
+        with suppress(AttributeError, ImportError):
+            return load()
+        return {}
+
+    files._load_index = load_or_start_afresh
 
 
 def inlined(function: Function) -> Function:

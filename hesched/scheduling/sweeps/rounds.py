@@ -25,7 +25,7 @@ _DEFAULT_STEPS, _MOST_DEFAULT_STEPS_A_TASK = 300_000, 5000
 _ROUND_SCALE, _LEAST_SWEEPS, _AMPLE_SWEEPS = 0.02, 25, 200
 _STAGES, _LEAST_STEPS = 24, 100
 """A round has about so many stages, each long enough to be worth a call."""
-_COLDEST, _SOFTEST, _SHARPEST = 0.006, 1.0, 0.2
+_COLDEST, _SOFTEST, _SHARPEST = 0.004, 0.7, 0.1
 """As shares of a task's mean least cost. A path longer by one of the last two weighs e times as much."""
 _SOFT_SHARE, _MOST_TASKS_TO_SOFTEN, _LARGEST_EXPONENT = 0.85, 500, 300.0
 """The last two keep the sum of all paths' weights within a float."""
@@ -44,16 +44,16 @@ class _Recipe(NamedTuple):
     heat: float
     """The first temperature, as a share of a task's mean cost on its fastest device."""
     is_soft: bool = False
-    minds_transfers: bool = False
-    """Whether the heat is a share of the mean transfer, where that is longer."""
+    boost: float = 0.0
+    """Where transfers take longer than tasks, the heat grows with this power of their ratio."""
 
 
 _RECIPES = (
-    _Recipe(_Origin.BEST, 0.12, is_soft=True),
-    _Recipe(_Origin.LAST, 0.15, minds_transfers=True),
+    _Recipe(_Origin.BEST, 0.09, is_soft=True, boost=0.5),
+    _Recipe(_Origin.LAST, 0.15, boost=1.0),
     _Recipe(_Origin.ONE_DEVICE, 0.08),
     _Recipe(_Origin.DRAWN, 0.08, is_soft=True),
-    _Recipe(_Origin.BEST, 0.08, minds_transfers=True),
+    _Recipe(_Origin.BEST, 0.08, boost=1.0),
     _Recipe(_Origin.DRAWN, 0.06),
 )
 
@@ -81,7 +81,7 @@ class Rounds:
         self._tree = held(Branches.of(problem, graph)) if self._tasks <= MOST_TASKS_TO_BRANCH else None
         self._scale = float(problem.least_cost.mean()) or standing.makespan / self._tasks
         delay = graph.times.delay.max(axis=1, where=graph.times.delay < np.inf, initial=0.0)
-        self._transfer = max(self._scale, float(delay.mean()) if len(delay) else 0.0)
+        self._transfer_ratio = max(1.0, float(delay.mean()) / self._scale) if len(delay) else 1.0
         self._recipes, self._taken, self._next_proof = cycle(_RECIPES), 0, 0
         self._sharpness, self._is_proven = 0.0, False
         self._begin_round(0.0)
@@ -131,7 +131,7 @@ class Rounds:
     def _cool(self, steps: int, part: float, budget: float) -> None:
         """``part`` is the share of the round that is over. Heat does harm where there are too few sweeps to mend it."""
         recipe, damping = self._recipe, min(1.0, math.sqrt(budget / self._tasks / _AMPLE_SWEEPS))
-        hottest = recipe.heat * (self._transfer if recipe.minds_transfers else self._scale)
+        hottest = recipe.heat * self._scale * self._transfer_ratio**recipe.boost
         temperature, sharpness = damping * hottest ** (1 - part) * (_COLDEST * self._scale) ** part, 0.0
         if recipe.is_soft and self._tasks <= _MOST_TASKS_TO_SOFTEN and part < _SOFT_SHARE:
             stage = math.floor(part / _SOFT_SHARE * _STAGES) / _STAGES
