@@ -31,8 +31,8 @@ class Branches(NamedTuple):
     was_free: Floats
     """By depth."""
     free: Floats
-    count: Indices
-    """By device."""
+    placed: Indices
+    """By device: when it is free, and how many tasks it has."""
 
     @classmethod
     def of(cls, problem: Problem, graph: Mirrored) -> "Branches":
@@ -70,7 +70,7 @@ def _is_exhausted(cut: Cut, tree: Branches, branches: int) -> bool:
     for task in range(tasks):
         tree.device[task], tree.next_branch[task] = NONE, 0
     for device in range(devices):
-        tree.free[device], tree.count[device] = 0.0, 0
+        tree.free[device], tree.placed[device] = 0.0, 0
     for _ in range(branches):
         task, device = tree.next_branch[depth] // devices, tree.next_branch[depth] % devices
         if task == tasks:
@@ -120,7 +120,7 @@ def _earliest(graph: Mirrored, tree: Branches, task: int, device: int) -> float:
 @lean
 def _is_spare(tree: Branches, device: int) -> bool:
     """Like devices come into use in their order, so this one is unused if its twin is."""
-    return bool(tree.twin[device] != NONE and tree.count[tree.twin[device]] == 0)
+    return bool(tree.twin[device] != NONE and tree.placed[tree.twin[device]] == 0)
 
 
 @lean
@@ -136,7 +136,7 @@ def _append(graph: Mirrored, tree: Branches, depth: int, task: int, device: int)
     tree.order[depth], tree.was_free[depth] = task, tree.free[device]
     tree.device[task], tree.start[task] = device, start
     tree.finish[task] = tree.free[device] = start + graph.times.cost[task, device]
-    tree.count[device] += 1
+    tree.placed[device] += 1
     return True
 
 
@@ -145,7 +145,7 @@ def _take_back(tree: Branches, depth: int) -> None:
     task = tree.order[depth]
     device, tree.device[task] = tree.device[task], NONE
     tree.free[device] = tree.was_free[depth]
-    tree.count[device] -= 1
+    tree.placed[device] -= 1
 
 
 @lean
