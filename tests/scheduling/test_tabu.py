@@ -55,7 +55,7 @@ def test_after_every_move_the_heads_are_the_simulators_finishes(seed):
         assert sorted(order) == list(range(len(order)))
         assert (plan.position[producer] < plan.position[consumer]).all()
         for each in range(len(problem.devices)):
-            assert plan.sequence[each, 1 : plan.count[each] + 1].tolist() == order[device[order] == each].tolist()
+            assert plan.sequence[each, 1 : plan.filled[each] + 1].tolist() == order[device[order] == each].tolist()
         simulation = simulated(*executed(problem, Placement.on(problem, device, order, ranks_of(order))))
         assert plan.before.path[:-1] == pytest.approx(simulation.finish, rel=1e-12)
         assert (problem.releases + plan.after.path[:-1]).max() == pytest.approx(simulation.makespan, rel=1e-12)

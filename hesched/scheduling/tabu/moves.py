@@ -127,8 +127,8 @@ def advance(walk: TabuWalk, steps: int, patience: int) -> int:
 @lean
 def _note_makespan(walk: TabuWalk) -> float:
     plan, state, makespan = walk.plan, walk.state[0], 0.0
-    for device in range(len(plan.count)):
-        makespan = max(makespan, plan.before.path[plan.sequence[device, plan.count[device]]])
+    for device in range(len(plan.filled)):
+        makespan = max(makespan, plan.before.path[plan.sequence[device, plan.filled[device]]])
     if makespan < state["best"] * (1 - _ROUNDING):
         state["best"], state["fruitless"] = makespan, 0
         for index in range(len(plan.order)):
@@ -142,13 +142,13 @@ def _draw_critical_path(walk: TabuWalk, makespan: float) -> int:
     """Fill ``critical`` from the end of the plan backwards, and return its length. Ties are drawn at random."""
     plan, before, none = walk.plan, walk.plan.before, len(walk.critical)
     task, ties, count = none, 0, 0
-    for device in range(len(plan.count)):
+    for device in range(len(plan.filled)):
         walk.pressure[device] *= 1 - _FORGETTING
-        last = plan.sequence[device, plan.count[device]]
+        last = plan.sequence[device, plan.filled[device]]
         if before.path[last] == makespan:
             ties += 1
             task = last if _random(walk) * ties < 1 else task
-    pressure_of_time = _FORGETTING * len(plan.count) / max(makespan, _TINY)
+    pressure_of_time = _FORGETTING * len(plan.filled) / max(makespan, _TINY)
     while task != none:
         device, cause, walk.critical[count] = plan.device[task], before.neighbour[task], task
         walk.pressure[device] += pressure_of_time * plan.duration[task]
@@ -203,7 +203,7 @@ def _weigh_insertion(walk: TabuWalk, task: int, device: int) -> None:
     cost, toll = plan.cost[task, device], _toll(walk, task, device)
     if max(ready + onward, plan.load[device]) + cost + toll > walk.state[0]["score"]:
         return
-    done, urgent, earlier, span = 0, 0, 0, plan.count[device] + 1
+    done, urgent, earlier, span = 0, 0, 0, plan.filled[device] + 1
     while span > 1:  # Three bisections at once, without a branch to mispredict.
         half = span >> 1
         done += half * (head[sequence[device, done + half]] <= ready)

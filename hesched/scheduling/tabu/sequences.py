@@ -92,9 +92,9 @@ class Sequences(NamedTuple):
     slot: Compact
     """By task: where it is, what it costs there, and its place in that sequence, counted from 1."""
     sequence: Compact
-    count: Compact
+    filled: Compact
     load: Floats
-    """By device."""
+    """By device: its tasks, their number and the sum of their costs."""
     order: Compact
     position: Compact
     """By task: its place in ``order``."""
@@ -132,13 +132,13 @@ class Sequences(NamedTuple):
 
 def arrange(plan: Sequences, device: Indices, order: Indices) -> None:
     """Put in another plan, but for its times. ``order`` has every producer before its consumers."""
-    tasks, devices = np.arange(len(order)), len(plan.count)
+    tasks, devices = np.arange(len(order)), len(plan.filled)
     plan.device[:], plan.order[:], plan.position[order] = device, order, tasks
     plan.duration[:] = plan.cost[tasks, device]
-    plan.count[:], plan.load[:] = np.bincount(device, minlength=devices), np.bincount(device, plan.duration, devices)
+    plan.filled[:], plan.load[:] = np.bincount(device, minlength=devices), np.bincount(device, plan.duration, devices)
     starts, by_device = Groups.of(device[order], order, devices)
     plan.slot[by_device] = tasks - starts[device[by_device]] + 1
-    plan.sequence[device, plan.slot], plan.sequence[np.arange(devices), plan.count + 1] = tasks, len(tasks)
+    plan.sequence[device, plan.slot], plan.sequence[np.arange(devices), plan.filled + 1] = tasks, len(tasks)
     plan.before.neighbour[:-1] = plan.sequence[device, plan.slot - 1]
     plan.after.neighbour[:-1] = plan.sequence[device, plan.slot + 1]
 
@@ -181,16 +181,16 @@ def move(plan: Sequences, task: int, device: int, slot: int) -> tuple[int, int]:
     before, after, sequence, none = plan.before, plan.after, plan.sequence, len(plan.order)
     old, behind, ahead = plan.device[task], before.neighbour[task], after.neighbour[task]
     after.neighbour[behind], before.neighbour[ahead] = ahead, behind
-    for place in range(plan.slot[task], plan.count[old]):
+    for place in range(plan.slot[task], plan.filled[old]):
         sequence[old, place] = sequence[old, place + 1]
         plan.slot[sequence[old, place]] = place
-    sequence[old, plan.count[old]] = none
-    plan.count[old] -= 1
+    sequence[old, plan.filled[old]] = none
+    plan.filled[old] -= 1
     plan.load[old] -= plan.duration[task]
 
-    plan.count[device] += 1
-    sequence[device, plan.count[device] + 1] = none
-    for place in range(plan.count[device], slot, -1):
+    plan.filled[device] += 1
+    sequence[device, plan.filled[device] + 1] = none
+    for place in range(plan.filled[device], slot, -1):
         sequence[device, place] = sequence[device, place - 1]
         plan.slot[sequence[device, place]] = place
     sequence[device, slot], plan.slot[task] = task, slot
