@@ -66,6 +66,8 @@ def read_job_shop(path: PathLike, repairs: Repairs) -> Problem:
         raise InputError(f"line {numbers.line}: the first line counts {jobs} jobs, but more follows them")
 
     first = _first_machine(choices, machines, is_older=len(header) == 3 or Path(path).suffix.lower() == ".fjs")
+    edges = [(task - 1, task) for task, (_, step) in enumerate(operations) if step]
+    limits.EDGES.check(len(edges))
     cost = np.full((len(operations), machines), np.inf)
     for line, operation, machine, time in choices:
         if cost[operation, machine - first] < np.inf:
@@ -73,7 +75,7 @@ def read_job_shop(path: PathLike, repairs: Repairs) -> Problem:
         cost[operation, machine - first] = min(time, cost[operation, machine - first])
     return Problem.from_arrays(
         cost,
-        [(task - 1, task) for task, (_, step) in enumerate(operations) if step],
+        edges,
         tasks=[f"j{job + first}.{step + first}" for job, step in operations],
         devices=[f"m{machine + first}" for machine in range(machines)],
     )
