@@ -10,7 +10,7 @@ from hesched.scheduling.scheduler import built_in
 from hesched.scheduling.simulation.simulator import makespan_of
 from hesched.scheduling.sweeps import Rounds, can_sweep
 from hesched.scheduling.sweeps.branching import Branches, is_exhausted
-from hesched.scheduling.sweeps.cut import Cut, Mirrored
+from hesched.scheduling.sweeps.cut import CutPlan, Mirrored
 from hesched.scheduling.sweeps.moves import Menu, sweep
 from hesched.support.references import held
 
@@ -38,7 +38,7 @@ def awkward_problem(seed, tasks, devices):
 
 
 def on_one_device(problem):
-    return Cut.of(Mirrored.of(problem), np.zeros(len(problem.tasks), np.int64), problem.order)
+    return CutPlan.of(Mirrored.of(problem), np.zeros(len(problem.tasks), np.int64), problem.order)
 
 
 def every_move(tasks):
@@ -114,3 +114,12 @@ def test_it_leaves_other_models_to_the_simulator():
     problem = hs.generate("layered", tasks=10)
     others = problem.with_contention("link"), problem.under("parallel-rank"), problem.aiming_at("tardiness", 1)
     assert [can_sweep(each) for each in (problem, *others)] == [True, False, False, False]
+
+
+@pytest.mark.parametrize("tasks", [8, 20, 120])
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.filterwarnings("error")
+def test_transfers_whose_sums_overflow_keep_a_tree_on_one_device(tasks, workers):
+    edges = [(task // 2, task + 1, np.finfo(float).max) for task in range(tasks - 1)]
+    problem = hs.Problem.from_arrays(np.ones((tasks, 3)), edges)
+    assert hs.schedule(problem, "search", steps=5000, workers=workers).makespan == tasks

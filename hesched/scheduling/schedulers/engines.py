@@ -73,7 +73,8 @@ def engine_for(problem: Problem) -> type[Engine]:
     if problem.objective.name == THROUGHPUT:
         return PeriodCooling
     tasks, suits_tabu = len(problem.tasks), tabu.suits(problem)
-    has_slight_transfers = suits_tabu and tabu.transfer_share(problem) <= _SLIGHT_TRANSFERS
+    with np.errstate(invalid="ignore"):  # Transfers whose mean overflows have no share, and are not slight.
+        has_slight_transfers = suits_tabu and tabu.transfer_share(problem) <= _SLIGHT_TRANSFERS
     if has_slight_transfers and tasks > MOST_TASKS_TO_BRANCH and _is_job_shop(problem):
         return tabu.Population
     if not can_sweep(problem):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hesched.scheduling.model import NONE, Floats, Indices, Problem, upward_ranks
-from hesched.scheduling.sweeps.cut import Cut, Mirrored
+from hesched.scheduling.sweeps.cut import CutPlan, Mirrored
 from hesched.support.jit import compiled_lean
 from hesched.support.unwrapped import lean
 
@@ -59,13 +59,13 @@ def _twins(graph: Mirrored) -> Indices:
 
 
 @compiled_lean
-def is_exhausted(cut: Cut, tree: Branches, branches: int) -> bool:
+def is_exhausted(cut: CutPlan, tree: Branches, branches: int) -> bool:
     """Whether so many branches cover all that could beat the cut's best plan. A better one takes that plan's place."""
     return _is_exhausted(cut, tree, branches)
 
 
 @lean
-def _is_exhausted(cut: Cut, tree: Branches, branches: int) -> bool:
+def _is_exhausted(cut: CutPlan, tree: Branches, branches: int) -> bool:
     tasks, devices, depth = len(tree.order), len(tree.free), 0
     for task in range(tasks):
         tree.device[task], tree.next_branch[task] = NONE, 0

@@ -73,7 +73,7 @@ def link_kinds(problem: Problem) -> tuple[Indices, tuple[Indices, Indices]]:
     return kind.reshape(traits.shape)[np.ix_(memory, memory)], np.divmod(first, len(traits))
 
 
-class Window(NamedTuple):
+class _Window(NamedTuple):
     """A move on trial. Its devices and tails are in the plan already, and the rest goes there if it is taken."""
 
     order: Indices
@@ -84,7 +84,7 @@ class Window(NamedTuple):
     old_path: Floats
 
 
-class Cut(NamedTuple):
+class CutPlan(NamedTuple):
     graph: Mirrored
     weights: Lengths
     """The graph's times, or their weights in a soft sweep."""
@@ -101,7 +101,7 @@ class Cut(NamedTuple):
     free: Floats
     ahead: Floats
     """By device: the head of its last task before the cut, and the tail of its first one beyond."""
-    window: Window
+    window: _Window
     best_order: Indices
     best_device: Indices
     now: np.ndarray[tuple[int, ...], np.dtype[np.void]]
@@ -109,11 +109,11 @@ class Cut(NamedTuple):
     the cut, and ``best`` is the least makespan so far."""
 
     @classmethod
-    def of(cls, graph: Mirrored, device: Indices, order: Indices) -> "Cut":
+    def of(cls, graph: Mirrored, device: Indices, order: Indices) -> "CutPlan":
         tasks, devices = graph.times.cost.shape
         path, behind, entry, *by_task = np.zeros((6, tasks))
         free, ahead, by_device = np.zeros((3, devices))
-        window = Window(order.copy(), by_task[0], by_task[1], by_device, device.copy(), by_task[2])
+        window = _Window(order.copy(), by_task[0], by_task[1], by_device, device.copy(), by_task[2])
         cut = cls(
             *(graph, Lengths(*map(np.copy, graph.times)), order.copy(), device.copy(), path, behind, entry),
             *(np.zeros(tasks, np.int64), free, ahead, window, order.copy(), device.copy(), np.zeros(1, _NOW)),
@@ -144,7 +144,7 @@ def _then(one: float, other: float, is_soft: bool) -> float:
 
 
 @lean
-def _tail(cut: Cut, lengths: Lengths, path: Floats, side: int, task: int, behind: float, is_soft: bool) -> float:
+def _tail(cut: CutPlan, lengths: Lengths, path: Floats, side: int, task: int, behind: float, is_soft: bool) -> float:
     graph, device = cut.graph, cut.device[task]
     tail = _either(behind, lengths.release[1 - side, task], is_soft)
     for edge in range(graph.starts[side, task], graph.starts[side, task + 1]):
@@ -155,7 +155,7 @@ def _tail(cut: Cut, lengths: Lengths, path: Floats, side: int, task: int, behind
 
 
 @lean
-def _entry(cut: Cut, side: int, task: int, is_soft: bool) -> float:
+def _entry(cut: CutPlan, side: int, task: int, is_soft: bool) -> float:
     graph, entry = cut.graph, cut.weights.release[side, task]
     for edge in range(graph.starts[1 - side, task], graph.starts[1 - side, task + 1]):
         producer = graph.target[edge]
@@ -166,7 +166,7 @@ def _entry(cut: Cut, side: int, task: int, is_soft: bool) -> float:
 
 
 @lean
-def turn(cut: Cut, is_soft: bool) -> None:
+def turn(cut: CutPlan, is_soft: bool) -> None:
     """Turn the plan round, and put the cut at its start. A soft sweep learns its makespan only here."""
     now, order, graph = cut.now[0], cut.order, cut.graph
     side, tasks, tail, ahead = 1 - now["side"], len(order), cut.window.old_path, cut.window.ahead
@@ -192,7 +192,7 @@ def turn(cut: Cut, is_soft: bool) -> None:
 
 
 @lean
-def _sort_by_time(cut: Cut, tail: Floats, rounding: float) -> None:
+def _sort_by_time(cut: CutPlan, tail: Floats, rounding: float) -> None:
     """So neighbours in the order are neighbours in time. No task passes one that it waits for, so no path changes."""
     order, part = cut.order, np.random.random()
     for place in range(len(order)):
@@ -205,7 +205,7 @@ def _sort_by_time(cut: Cut, tail: Floats, rounding: float) -> None:
 
 
 @outlined
-def _keep_if_best(cut: Cut, makespan: float) -> None:
+def _keep_if_best(cut: CutPlan, makespan: float) -> None:
     now, last = cut.now[0], len(cut.order) - 1
     if makespan < now["best"]:
         now["best"] = makespan
@@ -215,7 +215,7 @@ def _keep_if_best(cut: Cut, makespan: float) -> None:
 
 
 @lean
-def advance(cut: Cut, side: int, place: int, is_soft: bool) -> None:
+def advance(cut: CutPlan, side: int, place: int, is_soft: bool) -> None:
     """Move the cut past the task at this place."""
     graph, task = cut.graph, cut.order[place]
     device = cut.device[task]
@@ -231,7 +231,7 @@ def advance(cut: Cut, side: int, place: int, is_soft: bool) -> None:
 
 
 @lean
-def open_window(cut: Cut, first: int, last: int) -> float:
+def open_window(cut: CutPlan, first: int, last: int) -> float:
     """Save what a move may change. In a soft sweep, returns the weight of the paths that cross the cut into it."""
     window, weight = cut.window, 0.0
     for device in range(len(cut.ahead)):
@@ -246,7 +246,7 @@ def open_window(cut: Cut, first: int, last: int) -> float:
 
 
 @lean
-def take_within(cut: Cut, side: int, first: int, last: int, weight: float, limit: float, is_soft: bool) -> None:
+def take_within(cut: CutPlan, side: int, first: int, last: int, weight: float, limit: float, is_soft: bool) -> None:
     """Take the move in the window if it leaves the total within the limit, and otherwise undo it."""
     window, now = cut.window, cut.now[0]
     total = _through_window(cut, side, first, last, limit, is_soft)
@@ -274,7 +274,7 @@ def take_within(cut: Cut, side: int, first: int, last: int, weight: float, limit
 
 
 @lean
-def _through_window(cut: Cut, side: int, first: int, last: int, limit: float, is_soft: bool) -> float:
+def _through_window(cut: CutPlan, side: int, first: int, last: int, limit: float, is_soft: bool) -> float:
     """The paths that cross the cut into the window, or from one task of a device to the next."""
     window, total = cut.window, 0.0
     for place in range(last, first - 1, -1):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hesched.scheduling.model import Indices
-from hesched.scheduling.sweeps.cut import Cut, advance, open_window, take_within, turn
+from hesched.scheduling.sweeps.cut import CutPlan, advance, open_window, take_within, turn
 from hesched.support.jit import compiled_lean
 from hesched.support.unwrapped import lean
 
@@ -37,14 +37,14 @@ class Menu(NamedTuple):
 
 
 @compiled_lean
-def sweep(cut: Cut, menu: Menu, steps: int, temperature: float, sharpness: float, price: float, seed: int) -> None:
+def sweep(cut: CutPlan, menu: Menu, steps: int, temperature: float, sharpness: float, price: float, seed: int) -> None:
     """Move the cut on by ``steps`` tasks. Each unit of work counts as ``price`` units of makespan."""
     np.random.seed(seed)
     _sweep(cut, menu, steps, temperature, sharpness, price)
 
 
 @lean
-def _sweep(cut: Cut, menu: Menu, steps: int, temperature: float, sharpness: float, price: float) -> None:
+def _sweep(cut: CutPlan, menu: Menu, steps: int, temperature: float, sharpness: float, price: float) -> None:
     now = cut.now[0]
     for _ in range(steps):
         if now["place"] == len(cut.order):
@@ -56,7 +56,9 @@ def _sweep(cut: Cut, menu: Menu, steps: int, temperature: float, sharpness: floa
 
 
 @lean
-def _try_move(cut: Cut, menu: Menu, side: int, first: int, temperature: float, sharpness: float, price: float) -> None:
+def _try_move(
+    cut: CutPlan, menu: Menu, side: int, first: int, temperature: float, sharpness: float, price: float
+) -> None:
     now, cost, dice = cut.now[0], cut.graph.times.cost, int(np.random.random() * 2.0**53)
     choice = _below(len(menu.kind), dice)
     kind, reach = menu.kind[choice], menu.reach[choice]
@@ -99,7 +101,7 @@ def _below(count: int, dice: int) -> int:
 
 
 @lean
-def _some_device(cut: Cut, task: int, may_stay: bool, dice: int) -> int:
+def _some_device(cut: CutPlan, task: int, may_stay: bool, dice: int) -> int:
     """The task's own, that of a producer or consumer, or the faster of any two."""
     graph, here, how = cut.graph, cut.device[task], (dice & 31) / 32
     if may_stay and how < _STAYING:
@@ -115,7 +117,9 @@ def _some_device(cut: Cut, task: int, may_stay: bool, dice: int) -> int:
 
 
 @lean
-def _reorder(cut: Cut, menu: Menu, side: int, first: int, last: int, pulls: bool, pushes: bool, device: int) -> bool:
+def _reorder(
+    cut: CutPlan, menu: Menu, side: int, first: int, last: int, pulls: bool, pushes: bool, device: int
+) -> bool:
     """Pull the window's last task to its start, or push the first to its end. Says if that passes one on the device."""
     graph, order, stamp = cut.graph, cut.window.order, cut.now[0]["stamp"]
     filled, late, passes = first, 0, False
@@ -138,7 +142,7 @@ def _reorder(cut: Cut, menu: Menu, side: int, first: int, last: int, pulls: bool
 
 
 @lean
-def _move_many(cut: Cut, menu: Menu, side: int, first: int, last: int, kind: int, here: int, there: int) -> float:
+def _move_many(cut: CutPlan, menu: Menu, side: int, first: int, last: int, kind: int, here: int, there: int) -> float:
     """Each member goes to the other of the two devices. Returns the extra work."""
     graph, stamp, work = cut.graph, cut.now[0]["stamp"], 0.0
     for place in range(first, last + 1):

@@ -14,7 +14,7 @@ from hesched.scheduling.model.objectives import MAKESPAN
 from hesched.scheduling.simulation.timing import cost_model
 from hesched.scheduling.sweeps import moves
 from hesched.scheduling.sweeps.branching import Branches, is_exhausted
-from hesched.scheduling.sweeps.cut import Cut, Mirrored, link_kinds
+from hesched.scheduling.sweeps.cut import CutPlan, Mirrored, link_kinds
 from hesched.scheduling.sweeps.moves import Menu, sweep
 from hesched.support.references import held
 
@@ -29,6 +29,7 @@ _COLDEST, _SOFTEST, _SHARPEST = 0.004, 0.7, 0.1
 """As shares of a task's mean least cost. A path longer by one of the last two weighs e times as much."""
 _SOFT_SHARE, _MOST_TASKS_TO_SOFTEN, _LARGEST_EXPONENT = 0.85, 500, 300.0
 """The last two keep the sum of all paths' weights within a float."""
+_MOST_BOOST = 1000.0
 _FEW_TASKS, _NEAR, _FAR = 30, 12, 30
 
 
@@ -75,13 +76,13 @@ class Rounds:
     def __init__(self, problem: Problem, start: Placement, standing: Standing, seed: int) -> None:
         self._problem, self._start, self._standing = problem, start, standing
         self._random, self._tasks, graph = np.random.default_rng(seed), len(problem.tasks), Mirrored.of(problem)
-        self._cut = Cut.of(graph, start.device, ready_order(problem.graph.flow, ranks_of(start.order), False))
+        self._cut = CutPlan.of(graph, start.device, ready_order(problem.graph.flow, ranks_of(start.order), False))
         self._cut.now["best"] = standing.makespan
         self._held, self._menu = held(self._cut), held(_menu(*problem.cost.shape))
         self._tree = held(Branches.of(problem, graph)) if self._tasks <= MOST_TASKS_TO_BRANCH else None
         self._scale = float(problem.least_cost.mean()) or standing.makespan / self._tasks
         delay = graph.times.delay.max(axis=1, where=graph.times.delay < np.inf, initial=0.0)
-        self._transfer_ratio = max(1.0, float(delay.mean()) / self._scale) if len(delay) else 1.0
+        self._transfer_ratio = float(np.clip(delay.mean() / self._scale, 1, _MOST_BOOST)) if len(delay) else 1.0
         self._recipes, self._taken, self._next_proof = cycle(_RECIPES), 0, 0
         self._sharpness, self._is_proven = 0.0, False
         self._begin_round(0.0)
