@@ -1,12 +1,14 @@
 """How hesched compiles with numba: without the GIL, and cached on disk."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import infer_global
 
 from hesched.support.digests import code_digest
@@ -74,13 +76,27 @@ def _compiled(function: Function, **options: bool) -> Function:
         function.__qualname__ = cache_name(function)
         if can_cache(function):
             dispatcher.enable_caching()
+            _forgive_stale_index(dispatcher._cache._cache_file)
 
     def load_or_compile(signature: object) -> object:
-        open_cache()
-        return compile_for(signature)
+        with global_compiler_lock:  # Threads may come here together. And the time under it counts as compilation.
+            open_cache()
+            return compile_for(signature)
 
     dispatcher.compile = load_or_compile
     return cast(Function, dispatcher)
+
+
+def _forgive_stale_index(files: Any) -> None:
+    """An index names the class of every tuple that the function was ever given. One may since have been renamed."""
+    load = files._load_index
+
+    def load_or_start_afresh() -> object:
+        with suppress(AttributeError, ImportError):
+            return load()
+        return {}
+
+    files._load_index = load_or_start_afresh
 
 
 def inlined(function: Function) -> Function:

@@ -20,7 +20,7 @@ from hesched.scheduling.scheduler import Scheduler, register
 from hesched.scheduling.schedulers.exact_duplicates import DuplicatingModel
 from hesched.scheduling.schedulers.exact_period import PeriodModel
 from hesched.scheduling.schedulers.exact_times import TimeModel
-from hesched.scheduling.schedulers.search import best_heuristic, compile_search, require_in_time
+from hesched.scheduling.schedulers.search import best_heuristic, compile_heuristics, require_in_time
 from hesched.scheduling.simulation.simulator import makespan_of
 from hesched.support.errors import InputError, install_command, require
 
@@ -49,7 +49,7 @@ class Exact(Scheduler):
             not self.duplicate or problem.objective.name != THROUGHPUT,
             "duplicate goes with the makespan, tardiness or energy, and not with throughput",
         )
-        compile_search(problem.objective.name)
+        compile_heuristics(problem.objective.name)
         deadline = time.perf_counter() + self.seconds
         try:
             best = best_heuristic(problem, deadline)
