@@ -287,6 +287,14 @@ def test_exact_proves_the_optima_of_the_papers_examples(paper, once, duplicated)
     assert hs.simulate(problem, bare).makespan == duplicated
 
 
+def test_search_duplicates_only_when_asked():
+    problem = hs.generate("tree", tasks=15, devices=4, ccr=10)
+    plain, plan = (hs.schedule(problem, "search", steps=200, duplicate=asked) for asked in (False, True))
+    assert (bool(plain.duplicated), bool(plan.duplicated)) == (False, True)
+    assert plan.makespan < plain.makespan
+    assert plan.makespan <= hs.schedule(problem, "hld").makespan
+
+
 def test_exact_agrees_with_brute_force():
     gains = 0
     for seed in range(14):

@@ -20,6 +20,7 @@ from hesched.scheduling.model.pools import NoRoomError
 from hesched.scheduling.scheduler import Scheduler, built_in, register
 from hesched.scheduling.schedulers import engines
 from hesched.scheduling.schedulers.cooling import PeriodCooling, TimelineCooling, weights_of
+from hesched.scheduling.schedulers.hld import HLD, improved_by_duplication
 from hesched.support.compilation import Compilation, announcing_compilation, timing_compilation
 from hesched.support.errors import require
 
@@ -57,17 +58,22 @@ class Search(Scheduler):
         seconds: PositiveFloat | None = None,
         seed: NonNegativeInt = 0,
         workers: PositiveInt = 1,
+        duplicate: bool = False,
     ) -> None:
         require(steps is None or seconds is None, "give steps or seconds, not both")
         require(seconds is None or seconds < np.inf, "seconds must be finite")
         require(1 <= workers <= _MOST_WORKERS, f"workers must be from 1 to {_MOST_WORKERS}, not {workers}")
-        self.steps, self.seconds, self.seed, self.workers = steps, seconds, seed, workers
+        self.steps, self.seconds, self.seed, self.workers, self.duplicate = steps, seconds, seed, workers, duplicate
 
     def place(self, problem: Problem) -> Placement:
         with announcing_compilation("search"), timing_compilation() as compilation:
             if self.seconds:
                 compile_heuristics(problem.objective.name)
-            return self._placed(problem, compilation)
+            best = self._placed(problem, compilation)
+            if not self.duplicate:
+                return best
+            found = improved_by_duplication(problem, best), HLD().place(problem)
+            return min(found, key=partial(standing_of, problem))
 
     def _placed(self, problem: Problem, compilation: Compilation) -> Placement:
         began, seconds = time.perf_counter(), self.seconds or math.inf
