@@ -28,11 +28,10 @@ from numba.extending import (
     unbox,
 )
 
-from hesched.support.digests import digest
 from hesched.support.jit import compiled_lean, intrinsic
 
 Value = TypeVar("Value")
-_KINDS: dict[bytes, tuple["_Reference", int, Callable[[Any, int], None]]] = {}
+_KINDS: dict[bytes, tuple["_Reference", int]] = {}
 _ENTRY_POINTS: dict[tuple[object, "_Reference"], Callable[..., Any]] = {}
 
 
@@ -65,12 +64,11 @@ class _Held:
     def __init__(self, value: Any) -> None:
         if (fingerprint := compute_fingerprint(value)) not in _KINDS:  # ``typeof`` takes milliseconds.
             kind, context = numba.typeof(value), cpu_target.target_context
-            size = context.get_abi_sizeof(context.get_value_type(kind))
-            _KINDS[fingerprint] = _Reference(kind), size, _laying_down(value)
-        self._numba_type_, size, lay_down = _KINDS[fingerprint]
+            _KINDS[fingerprint] = _Reference(kind), context.get_abi_sizeof(context.get_value_type(kind))
+        self._numba_type_, size = _KINDS[fingerprint]
         self._value, self._words = value, np.empty(size // 8 + 1, np.int64)
         self.address = self._words.ctypes.data
-        lay_down(value, self.address)
+        _lay_down(value, self.address)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._value, name)
@@ -88,19 +86,10 @@ def _store(typing: Any, value: Any, address: Any) -> Any:
     return types.none(value, address), emit
 
 
-def _laying_down(like: object) -> Callable[[Any, int], None]:
-    """Each nest of classes gets a cache of its own. numba cannot open one that names a class which has since moved."""
-
-    def lay_down(value: Any, address: int) -> None:
-        """Being lean, it gets arrays that count no references. They last for as long as Python keeps them."""
-        _store(value, address)
-
-    lay_down.__name__ += f"_{digest(_classes(like))}"
-    return compiled_lean(lay_down)
-
-
-def _classes(value: object) -> list[object]:
-    return [repr(type(value)), *map(_classes, value)] if isinstance(value, tuple) else []
+@compiled_lean
+def _lay_down(value: Any, address: int) -> None:
+    """Being lean, it gets arrays that count no references. They last for as long as Python keeps them."""
+    _store(value, address)
 
 
 def _unbox(kind: "_Reference", holder: Any, unboxing: Any) -> Any:
