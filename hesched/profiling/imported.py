@@ -88,7 +88,7 @@ class ImportedCosts:
             for node in self._nodes
             if node.name in times.shapes and node.results[0] in shapes
         ]
-        odd = [(name, theirs, ours) for name, theirs, ours in pairs if math.prod(theirs) != math.prod(ours)]
+        odd = [(name, theirs, ours) for name, theirs, ours in pairs if not _may_be_padded(theirs, ours)]
         if len(odd) > len(pairs) / 2:
             name, theirs, ours = odd[0]
             warn(
@@ -202,3 +202,9 @@ def _with_measured(costs: Costs, platform: Platform, measured: Problem) -> Costs
     reads[:, backends], writes[:, backends] = own.reads, own.writes
     by_device = (np.ascontiguousarray(table[:, like]) for table in (own.time, own.launch, own.estimated))
     return replace(costs, layouts=Layouts(reads, writes, own.leader, own.varies, *by_device))  # type: ignore[arg-type]
+
+
+def _may_be_padded(theirs: Sequence[int], ours: Sequence[int]) -> bool:
+    """Whether the sizes agree. ONNX Runtime rounds an image's channels up to the floats in one of the CPU's vectors."""
+    padded = [(ours[0], -(-ours[1] // block) * block, *ours[2:]) for block in (8, 16)] if len(ours) == 4 else []
+    return math.prod(theirs) == math.prod(ours) or tuple(theirs) in padded

@@ -107,7 +107,8 @@ def test_task_graphs_and_users_code_give_the_same_table_elsewhere(hesched, monke
     made = hesched("experiment alice/study/sweep.toml --out out --workers 1 --bundle")
     assert "What the bundle cannot repeat" in made.out, made.err
     first = hs.load_results("out")
-    assert first["status"].ne("ok").sum() == 2
+    failed = first[first["status"] != "ok"]  # The paper's graph and this Cholesky both have ten tasks.
+    assert [Path(name).name for name in failed["workload"]] == ["paper.json"] * 2 + ["cholesky"] * 2
 
     move_to_another_machine(monkeypatch, tmp_path, home, far)
     assert not list(Path("unpacked").rglob("diary.txt"))

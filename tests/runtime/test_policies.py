@@ -24,6 +24,11 @@ from tests.support.plans import assert_streams, policy_plan, restless
 POLICIES = ["eager", "prio", "ws", "lws", "dm", "dmda", "dmdar", "dmdas", "heteroprio", "reheft"]
 
 
+@pytest.fixture(autouse=True)
+def _forgetting_policies(monkeypatch):
+    monkeypatch.setattr("hesched.scheduling.scheduler._USERS", {})
+
+
 @pytest.fixture(scope="module")
 def graph():
     return hs.load_graph(inception_block())
@@ -191,9 +196,9 @@ def test_validation_names_a_wrong_op_wherever_it_ran(graph, islands, monkeypatch
     assert hs.validate(graph, islands, policy_plan(graph, islands, "ws")).diverged_at == "wide"
 
 
-@pytest.mark.parametrize("name", ["eager", "lws", "dmdar", "reheft", restless(3)])
+@pytest.mark.parametrize("name", ["eager", "lws", "dmdar", "reheft", None])
 def test_a_policy_serves_streams(graph, islands, name):
-    with hs.compile(graph, islands, policy_plan(graph, islands, name)) as model:
+    with hs.compile(graph, islands, policy_plan(graph, islands, name or restless(3))) as model:
         assert_streams(model, graph)
         next(stream := model.stream([random_feeds(graph)] * 20))
         stream.close()

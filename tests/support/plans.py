@@ -1,6 +1,7 @@
 """Plans that need no profile."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from hesched.graph.feeds import random_feeds
 from hesched.graph.interpreter import interpret
 from hesched.graph.rewrites import DEFAULT_REWRITES, with_argument
 from hesched.profiling.problems import unmeasured_problem
+from hesched.scheduling import scheduler as registry
 from hesched.scheduling.model import Placement, ready_order
 from hesched.scheduling.plans import checked_plan
 from tests.support.models import assert_close
@@ -41,12 +43,12 @@ def restless(seed):
     """A policy that places tasks at random, and moves them again after their inputs have set out."""
     random = np.random.default_rng(seed)
 
-    @hs.policy("restless")
     def place_anywhere(problem, state):
         for task in state.ready * 2:
             state.place(task, int(random.choice(state.devices(task))))
 
-    return place_anywhere
+    with patch.dict(registry._USERS):
+        return hs.policy("restless")(place_anywhere)
 
 
 def assert_streams(model, graph, in_flight=None, tolerance=2e-5):

@@ -140,7 +140,8 @@ def grouped_scores(
     if {*DRAWN} & {*by}:  # Each draw then has a best of its own.
         cases["problem"] = cases.groupby([cases["problem"], draw]).ngroup()
     # What a solver proved without duplication is no bound where a plan that duplicates has beaten it.
-    least = cases.groupby([cases["problem"], draw])["value"].transform("min")
+    by_draw = cases["value"].replace(np.inf, np.nan).groupby([cases["problem"], draw])
+    least = 1 / by_draw.transform("max") if metric in HIGHER_IS_BETTER else by_draw.transform("min")
     cases["bound"] = cases["bound"].mask(cases["bound"] > least * (1 + NOISE))
     # Each draw has its own bound, and only their mean bounds the mean of the draws.
     bound = cases.pop("bound").groupby([cases["problem"], draw]).max().groupby(level=0).mean().to_numpy()

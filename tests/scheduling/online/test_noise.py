@@ -90,7 +90,7 @@ def test_noise_opens_no_device_and_no_link():
 
 def test_noise_from_a_database_draws_each_ops_calm_samples(db):
     steady, erratic = (Key("op", name, "", "core", "numpy", "", "") for name in ("Relu", "Conv"))
-    db.record({steady: [7, 7], erratic: [1, 2, 6]})
+    db.record({steady: [7, 7], erratic: [1, 2, 2, 2, 6]})
     db.record({erratic: [100]}, disturbed=True)
     problem = hs.Problem.from_arrays(np.full((60, 2), 10.0))
     with pytest.raises(hs.InputError, match="only a problem that build_problem has just made knows its samples"):
