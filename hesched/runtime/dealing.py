@@ -30,7 +30,7 @@ ORIGIN_NS, CALLBACK_NS = CLOCKS = range(2)
 """The places in ``clocks``: when the policy's time began, and how long its Python code has taken in all."""
 _LAST_TURN_NS, _BACK_OFF_NS = range(2)
 """The columns of ``tries``."""
-_TINY_NS, _BACK_OFF_STEP_NS, _LONGEST_BACK_OFF_NS = 5000, 250, 30_000
+_TINY_NS, _BACK_OFF_STEP_NS, _LONGEST_BACK_OFF_NS = 5000, 250, 200_000
 
 
 class Dealer(NamedTuple):
@@ -108,7 +108,8 @@ def _acquire(dealer: Dealer, lane: int, policy: WaitPolicy) -> None:
             yield_core()
         until = now + own[_BACK_OFF_NS]
         while now <= until:
-            relax()
+            for _ in range(1 + own[_BACK_OFF_NS] // 1000):  # Reading the clock slows a core's other hardware thread.
+                relax()
             now = now_ns()
     own[_LAST_TURN_NS] = now
     dealer.knowledge.now[0] = max(dealer.knowledge.now[0], (now - dealer.clocks[ORIGIN_NS]) / 1e9)
