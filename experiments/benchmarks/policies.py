@@ -30,7 +30,7 @@ from hesched.profiling.problems import unmeasured_problem
 POLICIES = "eager", "prio", "ws", "lws", "dm", "dmda", "dmdar", "dmdas", "heteroprio"
 TINY_TASKS, TURNS = 5000, 9
 CHOLESKY = "zoo:cholesky:size=2048,tile=256"
-WORKLOADS = "zoo:inception_v1", "zoo:resnet50", "zoo:minilm", CHOLESKY
+WORKLOADS = CHOLESKY, "zoo:inception_v1", "zoo:minilm", "zoo:resnet50"
 Figures = dict[Target, float]
 
 
