@@ -1,24 +1,29 @@
 """How long does it take to simulate an online policy, beside planning with heft?
 
-Each is timed from a layered graph to a plan that has been checked and bounded.
+Each is timed from a layered graph to a plan that has been checked and bounded. They take turns, and a figure
+is the median of their rounds.
 """
 
 from collections.abc import Sequence
 from functools import partial
+from timeit import timeit
 
-from harness import Target, judge, median_times, print_machine
+import numpy as np
+from harness import Target, judge, print_machine
 
 import hesched as hs
 from hesched.scheduling.online.policy import Policy
 from hesched.scheduling.scheduler import known_schedulers
 
-DEVICES, TRIALS = 12, 3
+DEVICES, TRIALS, ROUNDS = 12, 3, 5
 TARGETS = (Target(f"dmda / heft, 100,000 tasks on {DEVICES} devices", "<=", 5),)
 
 
 def against_heft(names: Sequence[str], tasks: int, seed: int = 0) -> list[float]:
     problem = hs.generate("layered", tasks=tasks, devices=DEVICES, seed=seed)
-    times = median_times({name: partial(hs.schedule, problem, name) for name in ("heft", *names)})
+    names_in_turn = "heft", *names
+    rounds = [[timeit(partial(hs.schedule, problem, name), number=1) for name in names_in_turn] for _ in range(ROUNDS)]
+    times = dict(zip(names_in_turn, np.median(rounds, axis=0), strict=True))
     print(f"{tasks:,} tasks, seed {seed}")
     for name, seconds in times.items():
         print(f"  {name:12} {seconds * 1e3:7.1f} ms {seconds / times['heft']:6.2f}x")

@@ -30,8 +30,9 @@ def replayed(problem: Problem, plan: Plan, executor: str | None = None, believed
     """
     problem = problem.aiming_as(plan)
     lowered, placement = decisions_of(problem, plan, executor)
-    if believed is not None and plan.link_order == "planned" and placement.link_order is None:
-        placement = decisions_of(believed, plan, executor)[1] if problem.machine.links.exclusive else placement
+    lacks_order = plan.link_order == "planned" and placement.link_order is None and lowered.machine.has_queues
+    if lacks_order and believed is not None:
+        _, placement = decisions_of(believed, plan, executor)
     check_devices(lowered, placement.device)
     return _plan(
         problem.under(lowered.machine.executor.name), lowered, placement, simulated(lowered, placement), plan.scheduler

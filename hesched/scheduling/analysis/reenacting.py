@@ -92,7 +92,7 @@ class _Reenactment:
         timing.record_task(model, times, task, slot)
         self._record(task, slot.wait, ahead)
         self._record(self._tasks + task, slot.launch_wait, launched_ahead)
-        self._last_on_lane[lane] = task, finish
+        self._occupy(lane, task, slot.start, finish)
         self._last_on_thread[lane] = self._tasks + task if launch else task, slot.issued
 
     def _take_copy(self, step: int) -> None:
@@ -101,13 +101,17 @@ class _Reenactment:
         ahead, free = self._last_on_lane.get(link, (NONE, self._model.enter))
         inputs = timing.copy_input(self._model, self._times, item, target)
         self._record(step, self._slot(inputs, 0.0, start, free, free).wait, ahead)
-        if link != NONE:
-            self._last_on_lane[link] = step, finish
+        self._occupy(link, step, start, finish)
+
+    def _occupy(self, lane: int, step: int, start: float, finish: float) -> None:
+        """The order of steps of no length is not known, and a guess could have them wait for each other in a circle."""
+        if lane != NONE and finish > start:
+            self._last_on_lane[lane] = step, finish
 
     def _slot(self, inputs: Inputs, launch: float, start: float, thread_free: float, lane_free: float) -> Slot:
         slot = timing.slot_after(inputs, launch, 0.0, thread_free, lane_free)
         if slot.start < start - _ROUNDING * self._makespan:
-            inputs = timing.after_decision(inputs, self._decision_at(start - launch), thread_free)
+            inputs = timing.after_decision(inputs, self._decision_at(start - launch), -np.inf)
             slot = timing.slot_after(inputs, launch, 0.0, thread_free, lane_free)
         return slot._replace(start=start)
 

@@ -83,11 +83,13 @@ def decisions_of(problem: Problem, plan: Plan, executor: str | None = None) -> t
 
 def unfinished(placement: Placement, simulation: Simulation) -> Indices:
     """The tasks that never end, in the placement's order."""
-    return placement.order[~np.isin(placement.order, simulation.completed)]
+    is_left = np.ones(len(placement.device), np.bool_)
+    is_left[simulation.completed] = False
+    return placement.order[is_left[placement.order]]
 
 
 def require_completion(problem: Problem, placement: Placement, simulation: Simulation) -> None:
-    stuck = unfinished(placement, simulation) if len(simulation.completed) < len(problem.tasks) else placement.order[:0]
+    stuck = unfinished(placement, simulation)
     dropouts = {device: time for device, time, factor in problem.machine.slowdowns if factor == np.inf}
     waiting = set(stuck.tolist())
     for task in stuck.tolist():

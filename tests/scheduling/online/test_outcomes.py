@@ -45,7 +45,7 @@ def troubled(seed):
 @pytest.mark.parametrize("name", [*POLICIES, "restless"])
 @pytest.mark.usefixtures("restless")
 def test_whatever_happens_the_saved_plan_is_valid_and_explained_with_its_own_times(name):
-    for seed in range(30):
+    for seed in (*range(30), 690, 714):  # In the last two, tasks and copies of no length meet on one lane.
         believed, true = troubled(seed)
         hs.simulate(believed, name, actual=true).save("plan.json")
         plan = hs.load_plan("plan.json")
