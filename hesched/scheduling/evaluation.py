@@ -12,7 +12,19 @@ from numpy.typing import ArrayLike
 from hesched.scheduling.analysis.scores import SCORES, energies, tardinesses
 from hesched.scheduling.listing.board import found, target_of
 from hesched.scheduling.listing.fitting import fits
-from hesched.scheduling.model import NONE, Flags, Floats, Index, Indices, Placement, Plan, Problem, cannot_run, ranks_of
+from hesched.scheduling.model import (
+    NONE,
+    Flags,
+    Floats,
+    Index,
+    Indices,
+    Placement,
+    Plan,
+    Problem,
+    cannot_run,
+    ranks_of,
+    unsigned,
+)
 from hesched.scheduling.model.backends import cheapest_backends
 from hesched.scheduling.model.objectives import ENERGY, MAKESPAN, TARDINESS, THROUGHPUT
 from hesched.scheduling.model.plan import LATEST
@@ -174,9 +186,10 @@ def _orders(problem: Problem, order: ArrayLike | None, rows: int) -> Indices:
 def _first_repeat(orders: Indices) -> tuple[int, int]:
     last_row = np.full(orders.shape[1], NONE)
     for row in range(len(orders)):
-        for task in orders[row]:
+        for place in range(orders.shape[1]):
+            task = unsigned(orders[row, place])
             if last_row[task] == row:
-                return row, task
+                return row, orders[row, place]
             last_row[task] = row
     return NONE, NONE
 

@@ -15,7 +15,8 @@ from hesched.scheduling.simulation import timing
 from hesched.scheduling.simulation.events import run_events
 from hesched.scheduling.simulation.simulator import in_executor_order
 from hesched.scheduling.simulation.timing import CostModel, Times
-from hesched.support.jit import compiled, lean
+from hesched.support.jit import compiled
+from hesched.support.unwrapped import lean
 
 
 class BatchTimes(NamedTuple):
