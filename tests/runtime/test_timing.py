@@ -14,6 +14,7 @@ from hesched.graph.feeds import random_feeds
 from hesched.runtime import disturbance, timing
 from hesched.runtime.model import Tracing
 from hesched.runtime.timing import Entrant, Round, in_turns, side_by_side
+from tests.support.models import one_op, saved
 
 
 @pytest.fixture
@@ -108,7 +109,9 @@ def test_the_probe_knows_a_shared_core_and_cores_that_are_far_apart(monkeypatch,
 
 @pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="the kernel keeps no account of waiting")
 def test_another_process_on_the_core_is_noticed_and_its_time_is_told_from_the_ops():
-    graph, core = hs.load_graph("zoo:squeezenet"), usable_cores()[0]
+    # The op must outlast a time slice. A short run can fit into one, and then waits only before it begins.
+    square = (1200, 1200)
+    graph, core = hs.load_graph(saved(one_op("MatMul", square, square), "product.onnx")), usable_cores()[0]
     spin = f"import os; os.sched_setaffinity(0, [{core}]); print(flush=True)\nwhile os.getppid() == {os.getpid()}: pass"
     with (
         hs.compile(graph, "single") as model,
