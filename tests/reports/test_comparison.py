@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hesched as hs
-from hesched.reports import folder, pages
+from hesched.reports import folder, schedules
 from tests.reports.reading import HOSTILE, point, table, tooltip_at, window
 from tests.support.faults import tamper
 from tests.support.problems import HEFT_PAPER
@@ -142,7 +142,7 @@ def test_a_plan_that_takes_no_time(opened, cost):
 
 
 def test_what_does_not_fit_is_left_out_and_said_to_be(opened, hesched, monkeypatch):
-    monkeypatch.setattr(pages, "_MOST_BARS", 29)
+    monkeypatch.setattr(schedules, "_MOST_BARS", 29)
     monkeypatch.setattr(folder, "_MOST_PERFETTO_SLICES", 20)
     shutil.copy(HEFT_PAPER, "paper.json")
     assert "perfetto.json has no room for cpop, fastest" in hesched("compare paper.json -s cpop,heft").err

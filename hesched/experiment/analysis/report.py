@@ -31,7 +31,8 @@ from hesched.files.writing import write_text
 from hesched.pipeline.comparison import Comparison
 from hesched.plots.predictions import plot_predictions
 from hesched.plots.style import image_address, new_figure
-from hesched.reports.pages import Schedule, Schedules, comparison_page, render
+from hesched.reports.pages import comparison_page, render
+from hesched.reports.schedules import Schedule, Schedules
 from hesched.scheduling.model import Problem
 from hesched.scheduling.model.objectives import FIGURES, MAKESPAN
 from hesched.support.display import TAGS
