@@ -28,8 +28,8 @@ from .pipeline.loop import compile as compile
 from .pipeline.simulating import simulate as simulate
 from .pipeline.streaming import StreamValidation as StreamValidation
 from .pipeline.streaming import validate_stream as validate_stream
+from .pipeline.validating import validate as validate
 from .pipeline.validation import Validation as Validation
-from .pipeline.validation import validate as validate
 from .plots.chrome import to_chrome_trace as to_chrome_trace
 from .plots.costs import plot_costs as plot_costs
 from .plots.gantt import gantt as gantt

@@ -26,7 +26,8 @@ from hesched.pipeline.opinion import Answer, Opinion, second_opinions
 from hesched.pipeline.peer import Peer
 from hesched.pipeline.reference import require_room_to_validate
 from hesched.pipeline.streaming import PlannedStreams, StreamValidation
-from hesched.pipeline.validation import Validation, validate_in_turns
+from hesched.pipeline.validating import validate_in_turns
+from hesched.pipeline.validation import Validation
 from hesched.profiling import profiler
 from hesched.profiling.callbacks import with_callback
 from hesched.profiling.granularity import WHOLE_OPS, Granularity, Split

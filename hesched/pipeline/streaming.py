@@ -22,7 +22,8 @@ from hesched.graph.model import Array, Graph
 from hesched.pipeline.loading import Setup
 from hesched.pipeline.reference import drawn_at_random
 from hesched.pipeline.tolerance import is_tolerable, relative_error
-from hesched.pipeline.validation import Validation, validate
+from hesched.pipeline.validating import validate
+from hesched.pipeline.validation import Validation
 from hesched.runtime.model import CompiledModel, RunRecord, trace_of
 from hesched.runtime.pacing import Pacer
 from hesched.scheduling.model import Plan, Problem, TaskSlot, Trace, TransferSlot

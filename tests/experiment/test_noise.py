@@ -15,7 +15,7 @@ from hesched.experiment.config.design import load_design
 from hesched.experiment.execution import networks
 from hesched.experiment.execution.worker import Clock
 from hesched.experiment.provenance import drawing_code
-from hesched.pipeline.validation import validate_in_turns
+from hesched.pipeline.validating import validate_in_turns
 from hesched.profiling.noise import Noise, sample_factors
 from hesched.scheduling.specs import Aim
 from tests.support.models import inception_block, saved

@@ -6,7 +6,7 @@ import pytest
 import hesched as hs
 from hesched.compiler.lowering import lower_plan
 from hesched.graph.feeds import random_feeds
-from hesched.pipeline import validation
+from hesched.pipeline import validating
 from hesched.pipeline.tolerance import relative_error
 from hesched.runtime.tables import shared_state
 from tests.support.faults import tamper
@@ -69,7 +69,7 @@ def test_dropping_any_one_wait_fails_validation(graph, three_lanes, plan, monkey
     assert waiting
     for step in waiting:
         waits = (*program.waits[:step], program.waits[step][1:], *program.waits[step + 1 :])
-        monkeypatch.setattr(validation, "lower_plan", lambda *_, waits=waits: replace(program, waits=waits))
+        monkeypatch.setattr(validating, "lower_plan", lambda *_, waits=waits: replace(program, waits=waits))
         assert not hs.validate(graph, three_lanes, plan).valid
 
 
@@ -165,7 +165,7 @@ def test_the_error_is_shared_out_along_the_critical_paths(islands, crossing):
     plan = timed(plan, {"a": (0, 1), "b": (2, 3), "c": (4, 5), "aside": (1, 2)}, {"a_out": (1, 2), "b_out": (3, 4)})
     slower = {"a": (0, 2), "b": (7, 8), "c": (9, 10), "aside": (2, 9)}
     trace = timed(result.trace, slower, {"a_out": (2, 5), "b_out": (8, 9)})
-    assert validation.error_breakdown(program, replace(plan, makespan=5), trace, 11) == (-1, -2, -3)
+    assert validating.error_breakdown(program, replace(plan, makespan=5), trace, 11) == (-1, -2, -3)
 
     assert replace(result, plan=plan, trace=trace).drift == 11 / 4 - 1
     steady, noisy = (1.0, 1.01, 0.99), (1.0, 1.2, 0.8)

@@ -1,7 +1,7 @@
 """Kernels that go wrong on purpose."""
 
 from hesched.backends.backend import Backend
-from hesched.pipeline import validation
+from hesched.pipeline import validating
 
 
 def tamper(monkeypatch, op_name, action):
@@ -17,7 +17,7 @@ def tamper(monkeypatch, op_name, action):
 
 def record_turns(monkeypatch):
     """A list that gets the number of each entrant of a validation as its turn begins."""
-    turns, in_turns = [], validation.in_turns
+    turns, in_turns = [], validating.in_turns
 
     def noted(number, entrant):
         def run(count):
@@ -28,6 +28,6 @@ def record_turns(monkeypatch):
         return entrant._replace(run=run)
 
     monkeypatch.setattr(
-        validation, "in_turns", lambda entrants, *a, **k: in_turns([noted(*x) for x in enumerate(entrants)], *a, **k)
+        validating, "in_turns", lambda entrants, *a, **k: in_turns([noted(*x) for x in enumerate(entrants)], *a, **k)
     )
     return turns

@@ -19,7 +19,7 @@ from hesched.formats.tflite import is_lite_file
 from hesched.graph.model import Graph
 from hesched.pipeline.loading import Setup
 from hesched.pipeline.loop import plan_network, problem_of
-from hesched.pipeline.validation import validate_in_turns
+from hesched.pipeline.validating import validate_in_turns
 from hesched.scheduling.model import Plan
 from hesched.scheduling.specs import Aim
 from hesched.support.digests import digest, file_digest
