@@ -9,14 +9,16 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import hesched as hs
 from hesched.devices.cpu import usable_cores
 from hesched.graph.feeds import Feeds, random_feeds
 from hesched.pipeline.loading import Setup
-from hesched.pipeline.validation import validate_in_turns
+from hesched.pipeline.validating import validate_in_turns
 from hesched.runtime.timing import Entrant, in_turns, side_by_side
+
+Name = TypeVar("Name")
 
 ROUNDS = 10
 SPINNING = "from hesched.devices.cpu import pin_this_thread\npin_this_thread({})\nprint(flush=True)\nwhile True: pass"
@@ -28,15 +30,23 @@ class Target(NamedTuple):
     limit: float
 
 
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """The mean time of so many calls in a row."""
+    start = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    return (time.perf_counter() - start) / repeats
+
+
+def medians_in_turns(timers: Mapping[Name, Callable[[], float]], turns: int) -> dict[Name, float]:
+    """For jobs too long for ``median_times``, or where other processes are part of the test: every turn counts."""
+    taken = [[timer() for timer in timers.values()] for _ in range(turns)]
+    return dict(zip(timers, map(statistics.median, zip(*taken, strict=True)), strict=True))
+
+
 def median_times(contenders: Mapping[str, Callable[[], object]]) -> dict[str, float]:
     """Each contender's median time in seconds, all of them timed in turns by one clock."""
-
-    def timed(contender: Callable[[], object], count: int) -> float:
-        start = time.perf_counter()
-        contender()
-        return time.perf_counter() - start
-
-    entrants = [Entrant(partial(timed, each), usable_cores()) for each in contenders.values()]
+    entrants = [Entrant(lambda count, work=each: seconds(work), usable_cores()) for each in contenders.values()]
     times, is_calm = side_by_side(in_turns(entrants, ROUNDS, is_published=True), ROUNDS)
     if not is_calm:
         print("  warning: something else kept using the cores while these were timed")

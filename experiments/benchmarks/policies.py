@@ -14,13 +14,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
-from harness import Target, judge, loaded, print_machine, validated
+from harness import Target, judge, loaded, medians_in_turns, print_machine, seconds, validated
 from workloads import two_cores
 
 import hesched as hs
@@ -43,19 +41,6 @@ def in_python(problem: hs.Problem, state: hs.RunState) -> None:
 def profiled(graph: hs.Graph, db: hs.ExecTime, split: str = "off") -> hs.Problem:
     hs.profile(graph, two_cores(), db, split=split, progress=False)
     return hs.build_problem(graph, two_cores(), db, split=split)
-
-
-def seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    start = time.perf_counter()
-    for _ in range(repeats):
-        work()
-    return (time.perf_counter() - start) / repeats
-
-
-def medians_in_turns(timers: Mapping[str, Callable[[], float]]) -> dict[str, float]:
-    """Unlike the harness's, these count every turn: the other processes are part of what is measured."""
-    turns = [[timer() for timer in timers.values()] for _ in range(TURNS + 1)][1:]
-    return dict(zip(timers, map(statistics.median, zip(*turns, strict=True)), strict=True))
 
 
 def starpu_seconds(program: str, policy: str, home: str) -> float:
@@ -86,7 +71,8 @@ def overhead() -> Figures:
                     {
                         "hesched": partial(seconds, partial(model.run, feeds), 10),
                         "StarPU": partial(starpu_seconds, programs[0], policy, home),
-                    }
+                    },
+                    TURNS,
                 ).values()
             ratios.append(ours / theirs)
             print(f"  {policy:11}{ours / TINY_TASKS * 1e6:6.3f} µs a task, StarPU {theirs / TINY_TASKS * 1e6:5.2f}")
@@ -125,9 +111,9 @@ def under_load() -> Figures:
         plans = {name: hs.schedule(problem, name) for name in ("heft", "ws", "dmda")}
         models = {name: stack.enter_context(hs.compile(graph, platform, plan)) for name, plan in plans.items()}
         timers = {name: partial(seconds, partial(model.run, feeds), 2) for name, model in models.items()}
-        calm = medians_in_turns(timers)
+        calm = medians_in_turns(timers, TURNS)
         with loaded(platform.devices[1].core):
-            times = medians_in_turns(timers)
+            times = medians_in_turns(timers, TURNS)
     for name in plans:
         print(f"  {name:6}{calm[name] * 1e3:7.1f} ms alone, {times[name] * 1e3:7.1f} ms beside a busy process")
     return {

@@ -6,10 +6,8 @@ is the median of their rounds.
 
 from collections.abc import Sequence
 from functools import partial
-from timeit import timeit
 
-import numpy as np
-from harness import Target, judge, print_machine
+from harness import Target, judge, medians_in_turns, print_machine, seconds
 
 import hesched as hs
 from hesched.scheduling.online.policy import Policy
@@ -21,12 +19,11 @@ TARGETS = (Target(f"dmda / heft, 100,000 tasks on {DEVICES} devices", "<=", 5),)
 
 def against_heft(names: Sequence[str], tasks: int, seed: int = 0) -> list[float]:
     problem = hs.generate("layered", tasks=tasks, devices=DEVICES, seed=seed)
-    names_in_turn = "heft", *names
-    rounds = [[timeit(partial(hs.schedule, problem, name), number=1) for name in names_in_turn] for _ in range(ROUNDS)]
-    times = dict(zip(names_in_turn, np.median(rounds, axis=0), strict=True))
+    timers = {name: partial(seconds, partial(hs.schedule, problem, name)) for name in ("heft", *names)}
+    times = medians_in_turns(timers, ROUNDS)
     print(f"{tasks:,} tasks, seed {seed}")
-    for name, seconds in times.items():
-        print(f"  {name:12} {seconds * 1e3:7.1f} ms {seconds / times['heft']:6.2f}x")
+    for name, taken in times.items():
+        print(f"  {name:12} {taken * 1e3:7.1f} ms {taken / times['heft']:6.2f}x")
     return [times[name] / times["heft"] for name in names]
 
 

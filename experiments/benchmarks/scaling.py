@@ -6,18 +6,17 @@ to start Python and import the libraries, which is the same at any size, does no
 
 import contextlib
 import io
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
-from harness import Target, judge, print_machine
+from harness import Target, judge, medians_in_turns, print_machine, seconds
 
 import hesched as hs
 from hesched import cli
@@ -42,22 +41,12 @@ finally:
 """
 
 
-def seconds_in_turns(jobs: Mapping[int, Callable[[], object]]) -> dict[int, float]:
-    """The median time at each size. The jobs are too long for ``median_times``, which runs each some forty times."""
-    jobs[min(jobs)]()  # Compiles, or loads from the cache.
-    samples: dict[int, list[float]] = {size: [] for size in jobs}
-    for _ in range(ROUNDS):
-        for size, job in jobs.items():
-            start = time.perf_counter()
-            job()
-            samples[size].append(time.perf_counter() - start)
-    return {size: statistics.median(times) for size, times in samples.items()}
-
-
 def growth(name: str, unit: str, smaller: int, job_of: Callable[[int], Callable[[], object]]) -> Figures:
     larger = 10 * smaller
-    times = seconds_in_turns({size: job_of(size) for size in (smaller, larger)})
-    print(f"{name}:", ", ".join(f"{seconds:.3f} s on {size:,} {unit}" for size, seconds in times.items()))
+    timers = {size: partial(seconds, job_of(size)) for size in (smaller, larger)}
+    timers[smaller]()  # Compiles, or loads from the cache.
+    times = medians_in_turns(timers, ROUNDS)
+    print(f"{name}:", ", ".join(f"{taken:.3f} s on {size:,} {unit}" for size, taken in times.items()))
     return {Target(f"{name}, {larger:,} {unit} / {smaller:,}", "<=", MOST_GROWTH): times[larger] / times[smaller]}
 
 
@@ -113,8 +102,8 @@ def db_show(folder: Path) -> Figures:
     line = [sys.executable, "-c", _PEAK, "db", "show", "--db", path_of(10 * TIMINGS)]
     start = time.perf_counter()
     done = subprocess.run(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, check=True)
-    seconds, peak = time.perf_counter() - start, int(done.stderr.split()[-1]) * 1024
-    print(f"db show, in a process of its own: {seconds:.2f} s and {peak / 1e6:.0f} MB on {10 * TIMINGS:,} timings")
+    taken, peak = time.perf_counter() - start, int(done.stderr.split()[-1]) * 1024
+    print(f"db show, in a process of its own: {taken:.2f} s and {peak / 1e6:.0f} MB on {10 * TIMINGS:,} timings")
     return figures
 
 
@@ -123,11 +112,8 @@ def search_budget() -> Figures:
     hs.schedule(hs.generate("layered", tasks=30, devices=4), "search:steps=1000")  # Compiles every heuristic too.
     figures = {}
     for tasks in SEARCHED_TASKS:
-        problem, times = hs.generate("layered", tasks=tasks, devices=SEARCHED_DEVICES), []
-        for _ in range(ROUNDS):
-            start = time.perf_counter()
-            hs.schedule(problem, "search:seconds=1")
-            times.append(time.perf_counter() - start)
+        problem = hs.generate("layered", tasks=tasks, devices=SEARCHED_DEVICES)
+        times = [seconds(partial(hs.schedule, problem, "search:seconds=1")) for _ in range(ROUNDS)]
         figures[Target(f"search:seconds=1, {tasks} tasks, {SEARCHED_DEVICES} devices, s", "<=", 2)] = max(times)
     return figures
 

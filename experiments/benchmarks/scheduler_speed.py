@@ -7,12 +7,11 @@ policy_speed.py times the online policies.
 
 import resource
 import statistics
-import time
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from harness import Target, judge, print_machine
+from harness import Target, judge, medians_in_turns, print_machine, seconds
 from saga_peer import as_saga, saga, within
 
 import hesched as hs
@@ -31,15 +30,6 @@ TARGETS = (
 )
 
 
-def seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
 def related(tasks: int) -> hs.Problem:
     problem = hs.generate("layered", tasks=tasks, devices=DEVICES, heterogeneity=0.0)
     return replace(problem, costs=Costs(problem.costs.table / np.linspace(1, 2, DEVICES)[:, None]))
@@ -49,24 +39,25 @@ def scaling() -> tuple[float, float]:
     times = []
     for tasks in (100_000, 1_000_000):
         problem = hs.generate("layered", tasks=tasks, devices=DEVICES)
-        times.append(seconds(lambda problem=problem: hs.schedule(problem, "heft"), 3))
+        times.append(statistics.median(seconds(partial(hs.schedule, problem, "heft")) for _ in range(3)))
         print(f"heft, {tasks:,} tasks: {times[-1]:.2f} s")
     return times[1] / times[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def against_saga() -> float:
-    theirs, ours = as_saga(problem := related(1000)), []
-    peer, peers = saga.schedulers.HeftScheduler(), []
-    for _ in range(7):
-        peers.append(seconds(lambda: peer.schedule(*theirs)))
-        ours.append(seconds(lambda: hs.schedule(problem, "heft"), 50))
-    with_slots = seconds(lambda: tuple(hs.schedule(problem, "heft").tasks), 50)
+    theirs, peer = as_saga(problem := related(1000)), saga.schedulers.HeftScheduler()
+    timers = {
+        "SAGA": partial(seconds, lambda: peer.schedule(*theirs)),
+        "heft": partial(seconds, lambda: hs.schedule(problem, "heft"), 50),
+        "with its slots": partial(seconds, lambda: tuple(hs.schedule(problem, "heft").tasks), 50),
+    }
+    peers, ours, with_slots = medians_in_turns(timers, 7).values()
     print(
-        f"1,000 tasks: SAGA {statistics.median(peers) * 1e3:.0f} ms, makespan {peer.schedule(*theirs).makespan:.1f}; "
-        f"heft {statistics.median(ours) * 1e3:.2f} ms ({with_slots * 1e3:.2f} ms with its slots read), "
+        f"1,000 tasks: SAGA {peers * 1e3:.0f} ms, makespan {peer.schedule(*theirs).makespan:.1f}; "
+        f"heft {ours * 1e3:.2f} ms ({with_slots * 1e3:.2f} ms with its slots read), "
         f"makespan {hs.schedule(problem, 'heft').makespan:.1f}"
     )
-    return statistics.median(peers) / statistics.median(ours)
+    return peers / ours
 
 
 def every_heuristic(names: list[str]) -> float:
