@@ -1,6 +1,8 @@
+import gc
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -12,8 +14,8 @@ from hesched.cli import main
 from hesched.devices.cpu import usable_cores
 from hesched.devices.platform import Device, Link, Platform
 from hesched.graph.users_ops import MEANINGS
-from hesched.runtime import timing
 from hesched.support.extensions import USERS_OP_TYPES
+from tests.support.haste import hasten
 from tests.support.models import inception_block, saved
 
 SWITCHES = (
@@ -27,17 +29,27 @@ SWITCHES = (
 )
 
 
+def pytest_collection_finish():
+    """The collector would otherwise go through every library and every test's case, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _in_haste():
+    with pytest.MonkeyPatch.context() as patch:
+        hasten(patch.setattr)
+        patch.setenv("PYTHONPATH", str(Path(__file__).parent / "support" / "children"), prepend=os.pathsep)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch):
-    """No test touches the user's database or folder, or spends time on timings that it cannot assert on."""
+    """No test touches the user's database or folder."""
     monkeypatch.setattr("hesched.exectime.database.user_data_path", lambda name: tmp_path / "user" / name)
     monkeypatch.chdir(tmp_path)
     for name in [name for name in os.environ if name in SWITCHES or name.startswith("OP_BACKEND_")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(timing, "_WARM_UP_S", 0.0)
-    monkeypatch.setattr(timing, "_TURN_S", 0.0)
-    monkeypatch.setattr(timing, "_ROUND_S", 0.0)
-    monkeypatch.setattr(timing, "_PATIENCE", 0.0)
 
 
 @pytest.fixture(autouse=True)

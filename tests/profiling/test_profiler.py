@@ -78,6 +78,7 @@ def test_a_changed_kernel_is_timed_again_and_no_other(graph, db, monkeypatch):
 
 @pytest.mark.parametrize("is_calm", [True, False])
 def test_an_interrupted_profile_keeps_its_samples(graph, db, monkeypatch, is_calm):
+    monkeypatch.setattr("hesched.runtime.timing.Probe", Probe)
     monkeypatch.setattr(Probe, "are_calm", lambda self, cores: is_calm)
     execute, runs = CompiledModel.execute, iter(range(20))
 

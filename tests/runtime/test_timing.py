@@ -108,7 +108,8 @@ def test_the_probe_knows_a_shared_core_and_cores_that_are_far_apart(monkeypatch,
 
 
 @pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="the kernel keeps no account of waiting")
-def test_another_process_on_the_core_is_noticed_and_its_time_is_told_from_the_ops():
+def test_another_process_on_the_core_is_noticed_and_its_time_is_told_from_the_ops(monkeypatch):
+    monkeypatch.setattr(timing, "Probe", disturbance.Probe)
     # The op must outlast a time slice. A short run can fit into one, and then waits only before it begins.
     square = (1200, 1200)
     graph, core = hs.load_graph(saved(one_op("MatMul", square, square), "product.onnx")), usable_cores()[0]
