@@ -83,6 +83,11 @@ class Device:
         """Whether it may refuse an op that its backends could run."""
         return bool(self.unsupported or self.costs) or self.supported is not None or self.dtypes is not None
 
+    @property
+    def has_later_limits(self) -> bool:
+        """Whether it limits a plan in a way that the first release did not know."""
+        return bool(self.subgraph_delay) or any(x is not None for x in (self.supported, self.dtypes, self.capacity))
+
     def refusal(self, type_names: Sequence[str], dtypes: Iterable[str]) -> str | None:
         """Why it refuses an op whose type goes by any of these names, and whose tensors have these dtypes."""
         if any(name in self.unsupported for name in type_names):

@@ -18,7 +18,8 @@ from hesched.scheduling.model.objectives import FIGURES, MAKESPAN
 from hesched.support.display import TAGS
 from hesched.support.errors import InputError, located, require, warn
 
-VERSION = 1
+VERSION = 2
+"""A reader of version 1 would rank every table by its makespans, and call no time drawn or imported."""
 TABLE_FILE, ABOUT_FILE, REPORT_FILE = "results.csv", "experiment.json", "report.html"
 BUNDLE_FILE = "bundle.zip"
 FILES = (TABLE_FILE, ABOUT_FILE, REPORT_FILE, BUNDLE_FILE, store.FILE)
@@ -131,8 +132,7 @@ def load_results(folder: PathLike) -> pd.DataFrame:
 
 def _frame(sheet: Sheet, about: About) -> pd.DataFrame:
     """A column with no name, such as the index that pandas saves, is left out."""
-    names = [name.removeprefix("'") for name in sheet.header.cells]
-    names = [name.lower() if name.lower() in COLUMNS and name not in about.swept else name for name in names]
+    names = _column_names(sheet, about)
     for name in (*NAMING, "status", "makespan"):
         require(name in names, f"the header on line {sheet.header.line} has no column {name!r}")
     twice = repeated(filter(None, names))
@@ -161,6 +161,14 @@ def _frame(sheet: Sheet, about: About) -> pd.DataFrame:
             elif name:
                 columns[name] = _typed(cells, (int, float), cells)
     return pd.DataFrame(columns)
+
+
+def _column_names(sheet: Sheet, about: About) -> list[str]:
+    """As hesched wrote them, even if a heading such as ``misses_deadline`` has since become "Misses deadline"."""
+    known = [*about.swept, *about.further, *COLUMNS, *DRAWN, SCHEDULER_SEED]
+    names = [name.removeprefix("'") for name in sheet.header.cells]
+    meant = {name.lower(): name for name in reversed(known) if name not in names}
+    return [name if name in known else meant.get("_".join(name.lower().split()), name) for name in names]
 
 
 def _truth(text: str, line: int) -> bool | float:

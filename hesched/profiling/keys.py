@@ -11,6 +11,7 @@ from collections.abc import Container
 from dataclasses import asdict, replace
 from functools import cache
 from itertools import permutations
+from typing import Any
 
 import numba
 
@@ -21,7 +22,7 @@ from hesched.compiler.program import LayoutChange, Permute, Step
 from hesched.compiler.subtensors import Subtensors
 from hesched.devices.platform import HOST_MEMORY, LAYOUTS_ENTRY, Device, Platform, Software
 from hesched.exectime import ExecTime, Key, Selection
-from hesched.files.reading import parse
+from hesched.files.reading import parse, require_version
 from hesched.graph.layouts import Layout
 from hesched.graph.model import Graph, Op, total_bytes
 from hesched.profiling.interference import bare_cores, timing_names
@@ -43,6 +44,7 @@ from hesched.support.extensions import FALLBACK
 
 Choice = tuple[Op, Device, str]
 
+_RECORD_VERSION = 2
 _RUNTIME = ""
 _FALLBACK_LIBRARIES = "fallback"
 _FIRST_ONNX = "onnx of the first release"
@@ -212,8 +214,18 @@ def _copy_sizes(graph: Graph) -> list[int]:
 
 
 def remember_platform(platform: Platform, db: ExecTime) -> None:
-    description = asdict(replace(platform, recorded=software_of(platform), absent={}, no_rewrite=()))
-    db.record_platform(platform.name, platform.fingerprint, description)
+    db.record_platform(platform.name, platform.fingerprint, description_of(replace(platform, absent={}, no_rewrite=())))
+
+
+def description_of(platform: Platform) -> dict[str, Any]:
+    """The first release reads a description without its version, and would plan past the limits that it does not know.
+
+    So one that has any is wrapped. That release then refuses it, and shows what stands in the place of the devices.
+    """
+    description = asdict(replace(platform, recorded=software_of(platform)))
+    if not any(device.has_later_limits for device in platform.devices):
+        return description
+    return {"version": _RECORD_VERSION, "name": platform.name, "devices": "upgrade hesched", "platform": description}
 
 
 def recorded_platform(db: ExecTime, name: str | None = None) -> Platform:
@@ -231,7 +243,9 @@ def recorded_platform(db: ExecTime, name: str | None = None) -> Platform:
         if len({each.fingerprint for each in matches}) > 1:
             raise InputError(f"say which recorded platform is meant, as recorded:NAME or recorded:ID, of {choices}")
         # One machine has a record for each version of its software.
-        platform = parse(Platform, matches[-1].description)
+        description = matches[-1].description
+        require_version(description, _RECORD_VERSION)
+        platform = parse(Platform, description.get("platform", description))
         libraries = (
             platform.recorded.libraries.keys() & platform.recorded.sources.keys() if platform.recorded else set()
         )

@@ -4,8 +4,6 @@ Each ``format-N`` folder was written by hesched when that format was released. N
 format gets a new folder, and migrations for the old. The expected values come from the files, by plain readers.
 """
 
-import csv
-import json
 import shutil
 import sqlite3
 import tomllib
@@ -17,29 +15,12 @@ import pytest
 
 import hesched as hs
 from hesched.devices.cpu import usable_cores
+from tests.released.stored import assert_rows_as_written, assert_written_again, stored
 
 
 @pytest.fixture(autouse=True, params=sorted(Path(__file__).parent.glob("format-*")), ids=lambda folder: folder.name)
 def _copy_of_the_files(request, _isolated):
     shutil.copytree(request.param, ".", dirs_exist_ok=True)
-
-
-def stored(name):
-    return json.loads(Path(name).read_text(encoding="utf-8"))
-
-
-def cut_to(old, new):
-    """The new document less what later formats have added, for comparing with the old one."""
-    if isinstance(old, dict):
-        return {key: value if key == "version" else cut_to(value, new[key]) for key, value in old.items()}
-    if isinstance(old, list):
-        return [cut_to(*pair) for pair in zip(old, new, strict=True)]
-    return new
-
-
-def assert_written_again(name, write):
-    write("again.json")
-    assert cut_to(stored(name), stored("again.json")) == stored(name)
 
 
 @pytest.mark.parametrize("name", ["paper", "board", "split"])
@@ -88,16 +69,7 @@ def test_a_plan_still_runs_on_its_machine(name):
 
 
 def test_results_and_the_plan_of_each_row():
-    with Path("results/results.csv").open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.DictReader(file))
-    results = hs.load_results("results")
-    assert results.attrs["config"] == stored("results/experiment.json")["config"]
-    for row, loaded in zip(rows, results.to_dict("records"), strict=True):
-        for column, text in row.items():
-            if text and isinstance(loaded[column], float):
-                assert loaded[column] == float(text)
-            elif text:
-                assert str(loaded[column]) == text
+    for row in assert_rows_as_written("results"):
         if row["status"] == "ok":
             case = hs.load_case("results", row["case"])
             assert case.plan.makespan == pytest.approx(float(row["makespan"]), rel=1e-9)

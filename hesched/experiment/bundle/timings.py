@@ -1,7 +1,6 @@
 """A bundle's database: the times that its networks need, and their platforms as recorded ones."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from hesched.exectime.schema import Batch
 from hesched.experiment.config.instances import Instance
 from hesched.pipeline.loading import Setup
 from hesched.pipeline.loop import problem_of
-from hesched.profiling.keys import software_of
+from hesched.profiling.keys import description_of
 from hesched.workloads.loading import load_graph
 
 
@@ -50,7 +49,6 @@ def write_timings(instances: Sequence[Instance], source: Path | None, target: Pa
         for key, platform in {network.record_key: network.platform for network, _ in networks}.items():
             if local := platform.local_part if platform.imported else platform:
                 # Unlike the record of a profile, this one keeps the rewrites that are turned off.
-                description = asdict(replace(local, recorded=software_of(local)))
-                theirs.record_platform(local.name, local.fingerprint, description)
+                theirs.record_platform(local.name, local.fingerprint, description_of(local))
                 recorded[key] = [each.id for each in theirs.platforms() if each.fingerprint == local.fingerprint][-1]
     return recorded

@@ -1,0 +1,2 @@
+def devices_used(problem, plan):
+    return len({slot.device for slot in plan.tasks})
