@@ -1,5 +1,6 @@
 """Work that cannot fit in memory is refused before any of it is allocated."""
 
+import os
 import resource
 import tracemalloc
 from contextlib import contextmanager
@@ -50,6 +51,17 @@ def test_every_enclosing_cgroup_counts(tmp_path, membership, files, expected):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert list(limits.cgroup_limits(tmp_path, tmp_path / "membership")) == expected
+
+
+@pytest.mark.usefixtures("small_machine")
+def test_a_task_graph_is_refused_before_its_text_or_its_tables_fill_the_memory():
+    for text, table in (("1 5000\n1 1 1 1\n", "links"), ("9000 2000\n" + "1 1 1 1\n" * 9000, "costs")):
+        Path("shop.fjs").write_text(text)
+        with refused(f"shop.fjs: its table of {table}"):
+            hs.load_problem("shop.fjs")
+    os.truncate("shop.fjs", 60_000_000)
+    with refused("shop.fjs: reading it"):
+        hs.load_problem("shop.fjs")
 
 
 def test_this_machine_has_room_for_a_little_and_not_for_a_petabyte():

@@ -9,6 +9,7 @@ import tracemalloc
 import zipfile
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import networkx as nx
 import numpy as np
@@ -19,12 +20,17 @@ from hesched.experiment.config.design import load_design
 from hesched.formats.npz import read_arrays
 from hesched.support import limits
 from hesched.workloads.generators import GENERATORS
-from tests.files.samples import PROBLEM_SAMPLES, SAMPLES, read
+from tests.files.samples import COST_SAMPLES, PROBLEM_SAMPLES, SAMPLES, read
+from tests.support.lite_models import loaded, small_network
 from tests.support.sweeps import scheduler_source, write_schedulers
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*share a core")
 
-READERS = {name: sample.read for name, sample in SAMPLES.items()} | {"m.onnx": hs.load_graph, "x.npz": read_arrays}
+READERS = {name: sample.read for name, sample in SAMPLES.items()} | {
+    "m.onnx": hs.load_graph,
+    "m.tflite": hs.load_graph,
+    "x.npz": read_arrays,
+}
 TREE = {"generator": "tree", "tasks": 3}
 
 
@@ -166,6 +172,59 @@ def test_cases_are_counted_before_any_is_made(config, monkeypatch):
     monkeypatch.delattr("hesched.experiment.config.design.contenders")
     with refused("cases, and the most is 1,000,000"):
         load_design({"schedulers": ["heft"]} | config, "out", print)
+
+
+@pytest.mark.parametrize("name", COST_SAMPLES)
+def test_every_table_of_costs_counts_its_rows(name, monkeypatch):
+    rows = len(read(name, SAMPLES[name].text))
+    monkeypatch.setattr(limits.COST_ROWS, "most", rows)
+    assert len(SAMPLES[name].read(name)) == rows
+    monkeypatch.setattr(limits.COST_ROWS, "most", rows - 1)
+    with refused(f"{name}: .*at least {rows} rows of times"):
+        SAMPLES[name].read(name)
+
+
+def test_a_tflite_model_counts_its_ops(monkeypatch):
+    data = small_network().data()
+    monkeypatch.setattr(limits.LITE_OPS, "most", 3)
+    with pytest.raises(hs.InputError, match="at least 4 ops in a TFLite or Circle model"):
+        loaded(data)
+
+
+def test_a_node_keeps_its_first_hundred_attributes():
+    attributes = ", ".join(f"k{number}=x" for number in range(101))
+    (task,) = read("graph.dot", f"digraph {{ node [{attributes}] a [size=1] }}")["tasks"]
+    assert list(task["attributes"]) == [f"k{number}" for number in range(100)]
+
+
+def run_bundle(name):
+    hs.run_experiment(name, "out")
+
+
+@pytest.mark.parametrize(("unpack", "limit"), [(run_bundle, limits.BUNDLE_BYTES), (read_arrays, limits.ARRAY_BYTES)])
+def test_an_archive_is_measured_before_it_is_unpacked(unpack, limit, monkeypatch):
+    def assert_refused(cause, name="a", size=0, method=zipfile.ZIP_DEFLATED):
+        with zipfile.ZipFile("x.zip", "w", method) as archive:
+            archive.writestr(name, bytes(size))
+        with refused(f"^x.zip: .*{cause}"):
+            unpack("x.zip")
+
+    monkeypatch.delattr(zipfile.ZipFile, "extractall")
+    monkeypatch.setattr(limit, "most", 10_000)
+    assert_refused(f"at least 1,000,000 {limit.unit}", size=10**6)
+    assert_refused(f"at least 10,... {limit.unit}", size=9_999, method=zipfile.ZIP_STORED)
+    assert_refused("101 levels of nesting", name="a/" * 101)
+    assert_refused("'a' is packed by another method than deflate", method=zipfile.ZIP_BZIP2)
+    monkeypatch.setattr(limits.ARCHIVE_FILES, "most", 0)
+    assert_refused("at least 1 files in an archive")
+
+
+def test_a_bundle_must_fit_the_disk(monkeypatch):
+    with zipfile.ZipFile("x.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a", bytes(2000))
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=1000))
+    with refused("unpacking it needs at least 2.0 kB of space, and the disk of .* has 1.0 kB"):
+        run_bundle("x.zip")
 
 
 def test_cases_are_counted_again_as_a_pattern_finds_files(monkeypatch):

@@ -4,8 +4,8 @@ import math
 import re
 import statistics
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from hesched.files.reading import Amount, PathLike, from_json, parse, read_text, repeated
 from hesched.files.sheets import Numbers, read_sheet
+from hesched.support import limits
 from hesched.support.errors import InputError, listing, located, require
 
 _PER_SECOND = {"seconds": 1.0, "ms": 1e3, "us": 1e6}
@@ -21,6 +22,7 @@ _KERNEL_TIME = "_kernel_time"
 _TFLITE_SIGN = re.compile(r"Profiling Info for |= Run Order =")
 _TFLITE_RUNS = "Profiling Info for Regular Benchmark Runs"
 _TFLITE_OUTPUTS = re.compile(r"\[(.*)\](?::\d+)?")
+_BRACKETED = re.compile(r"\([^()]*\)")
 _TFLITE_DELEGATE = re.compile(r"delegate|edgetpu", re.IGNORECASE)
 
 
@@ -80,6 +82,7 @@ def _onnxruntime_rows(document: object) -> tuple[CostRow, ...]:
         if isinstance(entry, dict) and str(entry.get("name")).endswith(_KERNEL_TIME)
     }
     require(entries, "the profile has no times of nodes; run the session at least once before end_profiling()")
+    limits.COST_ROWS.check(len(entries))
     threads: dict[int, list[_Event]] = defaultdict(list)
     for event in parse(dict[int, _Event], entries).values():
         # An event is written when it ends. So a Loop's follows those of its body, whose time it includes.
@@ -104,17 +107,19 @@ def _tflite_rows(text: str) -> tuple[CostRow, ...]:
     title = next((at for at, line in enumerate(lines[:-1]) if at >= starts[0] and "Run Order" in line), None)
     if title is None:
         raise InputError(f"line {starts[0]}: no table 'Run Order' follows")
-    columns = [cell.strip() for cell in lines[title + 1].split(",")]
+    header = next((at for at in range(title + 1, len(lines)) if lines[at]), title + 1)
+    columns = [cell.strip() for cell in lines[header].split(",")]
     require(
         {"avg_ms", "times called"} <= set(columns) and columns[-1] == "name",
-        f"line {title + 2} is not the header of TFLite's CSV; give the file as benchmark_model writes it with "
+        f"line {header + 1} is not the header of TFLite's CSV; give the file as benchmark_model writes it with "
         "--op_profiling_output_mode=csv --op_profiling_output_file=FILE",
     )
-    rows = []
-    for number, line in enumerate(takewhile(bool, lines[title + 2 :]), title + 3):
+    rows: list[CostRow] = []
+    for number, line in _table_lines(lines, header + 1, len(columns)):
+        limits.COST_ROWS.check(len(rows) + 1)
         with located(f"line {number}"):
             rows.append(_tflite_row(line, columns))
-    require(rows, f"line {title + 2}: the table has no rows")
+    require(rows, f"line {header + 1}: the table has no rows")
     require(
         not all(row.is_delegated for row in rows),
         "a delegate ran the whole model, so no row names a node; run the benchmark with --use_xnnpack=false and no "
@@ -123,10 +128,23 @@ def _tflite_rows(text: str) -> tuple[CostRow, ...]:
     return tuple(rows)
 
 
+def _table_lines(lines: list[str], first: int, columns: int) -> Iterator[tuple[int, str]]:
+    """Each with its number. An empty line ends the table, unless a whole row follows."""
+    for at in range(first, len(lines)):
+        if lines[at]:
+            if not lines[at - 1] and lines[at].count(",") < columns - 1:
+                return
+            yield at + 1, lines[at]
+
+
 def _tflite_row(line: str, columns: list[str]) -> CostRow:
     # Nothing is quoted. A name's commas are written as tabs, but a type keeps its own: "Convolution (NHWC, F32)".
     cells = [cell.strip() for cell in line.rsplit(",", len(columns) - 1)]
     require(len(cells) == len(columns), f"it has {len(cells)} cells, but the header has {len(columns)}")
+    require(
+        "," not in _BRACKETED.sub("", cells[0]),
+        f"it has more cells than the header's {len(columns)}; write decimal points, and no commas in a name",
+    )
     row = dict(zip(columns, cells, strict=True))
     try:
         # The average is of one call, and the number of calls in a run is rounded down.
@@ -146,6 +164,7 @@ def _tflite_row(line: str, columns: list[str]) -> CostRow:
 
 def _plain_rows(path: PathLike) -> tuple[CostRow, ...]:
     sheet = read_sheet(path)
+    limits.COST_ROWS.check(len(sheet.rows))
     columns = [cell.lower() for cell in sheet.header.cells]
     header, found = f"the header on line {sheet.header.line}", listing(map(repr, sheet.header.cells))
     units = [column for column in columns if column in _PER_SECOND]

@@ -24,6 +24,8 @@ Count = Annotated[int, Strict(), Field(ge=0)]
 Count64 = Annotated[Count, Field(lt=2**63)]
 
 _START_CHARACTERS = 1 << 16
+_COPIES_OF_TEXT = 2
+"""The least that reading takes: the bytes, and the text."""
 _EXCERPT_REACH = 30
 _SLIPS = {
     r"\d(\^,|,\^)\d|= *\d+,\d+\^": "write a decimal point, and no thousands separator",
@@ -70,6 +72,7 @@ def read_text(path: PathLike, limit: limits.Limit = limits.FILE_BYTES) -> str:
     """The text of a file in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Its lines end in LF."""
     try:
         with _opened_as_text(path, limit, "strict") as file:
+            limits.require_memory(_COPIES_OF_TEXT * os.fstat(file.fileno()).st_size, "reading it")
             return file.read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1

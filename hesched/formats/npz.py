@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.lib import format as npy
 
+from hesched.files.archives import members_within
 from hesched.files.reading import PathLike, opened, repeated
 from hesched.files.writing import replacing
 from hesched.graph.model import Array
@@ -22,8 +23,7 @@ def read_arrays(path: PathLike) -> dict[str, Array]:
         require(zipfile.is_zipfile(file), "not a whole .npz file; write one with numpy.savez(path, name=array)")
         try:
             with zipfile.ZipFile(file) as archive:
-                members = archive.infolist()
-                limits.ARRAY_BYTES.check(sum(member.file_size for member in members))
+                members = members_within(archive, limits.ARRAY_BYTES)
                 names = [member.filename.removesuffix(".npy") for member in members]
                 require(repeated(names) is None, f"two arrays are named {repeated(names)!r}")
                 return {name: _array(archive, member) for name, member in zip(names, members, strict=True)}

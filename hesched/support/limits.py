@@ -37,12 +37,18 @@ FILE_BYTES = Limit(2**31, "bytes in a file")
 """As for protobuf, and so for any ONNX file."""
 SETTINGS_BYTES = Limit(10_000_000, "bytes in a config or a platform file")
 ARRAY_BYTES = Limit(2**33, "bytes of arrays")
+BUNDLE_BYTES = Limit(2**34, "bytes in a bundle")
+ARCHIVE_FILES = Limit(1_000_000, "files in an archive")
 NESTING = Limit(100, "levels of nesting")
 TASKS = Limit(10_000_000, "tasks")
 EDGES = Limit(50_000_000, "edges")
 DEVICES = Limit(10_000, "devices")
 TABLE_CELLS = Limit(250_000_000, "entries in a table of costs or links")
 CASES = Limit(1_000_000, "cases")
+COST_ROWS = Limit(5_000_000, "rows of times")
+LITE_OPS = Limit(500_000, "ops in a TFLite or Circle model")
+
+CELL_BYTES = 8
 
 
 def check_problem(tasks: int, edges: int, devices: int) -> None:
@@ -50,6 +56,7 @@ def check_problem(tasks: int, edges: int, devices: int) -> None:
     EDGES.check(edges)
     DEVICES.check(devices)
     TABLE_CELLS.check(tasks * devices)
+    require_memory(CELL_BYTES * tasks * devices, "its table of costs")
 
 
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -63,10 +70,10 @@ class Capacity(NamedTuple):
     size: int
     holder: str
 
-    def require(self, size: int, purpose: str) -> None:
+    def require(self, size: int, purpose: str, kind: str = "memory") -> None:
         if size > self.size:
             raise TooLargeError(
-                f"{purpose} needs at least {format_bytes(min(size, 2**64))} of memory, "
+                f"{purpose} needs at least {format_bytes(min(size, 2**64))} of {kind}, "
                 f"and {self.holder} has {format_bytes(self.size)}"
             )
 

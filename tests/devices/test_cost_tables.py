@@ -102,8 +102,9 @@ def test_a_session_that_never_ran_is_refused(tmp_path):
         TFLITE,
         TFLITE.replace("node type, first", "node type, start, first").replace(", 9, ", ", 8, 9, "),
         TFLITE.replace("\n\n", "\n,,,,,,,\n").replace("\n", "\r\n"),
+        TFLITE.replace("\nSPLIT", "\n\nSPLIT"),
     ],
-    ids=["new", "with start", "from a spreadsheet"],
+    ids=["new", "with start", "from a spreadsheet", "with an empty row"],
 )
 def test_only_tflites_regular_run_order_counts(read, text):
     table = read(text)
@@ -152,6 +153,7 @@ def test_a_plain_table_gives_seconds_by_node_and_by_type(read, text):
         (TFLITE + TFLITE, "line 33 starts another benchmark"),
         (TFLITE.replace(HEADER, "\t[node type]\t[avg ms]\t[Name]"), "line 9 is not the header of TFLite's CSV"),
         (TFLITE.replace("9, 0.5", "9, soon"), "line 11: 'soon' ms and '3' calls are not both numbers"),
+        (TFLITE.replace("9, 0.5", "9, 0,5"), "line 11: it has more cells than the header's 8; write decimal points"),
         (TFLITE.partition(";net/conv")[0], "line 10: the name '[net/relu' is cut short"),
         (TFLITE.partition(", 20%")[0], "line 10: it has 3 cells, but the header has 8"),
         (re.sub(r"(CONV_2D|SPLIT).*\n", "", TFLITE), "a delegate ran the whole model"),

@@ -9,6 +9,7 @@ import pytest
 
 import hesched as hs
 from hesched.exectime import Key
+from hesched.experiment.bundle.archive import unpacked
 from hesched.experiment.config.design import load_design
 from hesched.experiment.execution.bundling import caveats
 from tests.support.models import inception_block
@@ -207,6 +208,16 @@ def test_objects_are_refused_before_any_work():
     assert not Path("out").exists()
 
 
+@pytest.mark.filterwarnings("ignore:the bundle was made with")
+def test_a_bundle_may_be_zipped_again_as_a_folder():
+    with ZipFile(Path(__file__).parents[1] / "released/second-release/bundle.zip") as old, ZipFile("x.zip", "w") as new:
+        for name in old.namelist():
+            new.writestr(f"Study 2/{name}", old.read(name))
+        new.writestr("__MACOSX/Study 2/._bundle.json", "")
+    with unpacked("x.zip") as bundle:
+        assert len(load_design(bundle.config, "out", print)) == len(bundle.original) == 6
+
+
 def test_only_a_search_with_seconds_is_said_not_to_repeat():
     found = load_design({"workloads": [TREE], "schedulers": ["search:steps=5", "search:seconds=1"]}, "out", print)
     assert caveats(found)[1].endswith("other plans: search:seconds=1.0.")
@@ -218,6 +229,7 @@ def test_only_a_search_with_seconds_is_said_not_to_repeat():
         (None, "cannot unpack it"),
         ({"a.txt": ""}, "not an experiment's bundle"),
         ({"bundle.json": '{"version": 99}'}, "upgrade hesched"),
+        ({"a/bundle.json": "", "b/bundle.json": ""}, "it holds 2 bundles"),
         ({"bundle.json": '{"config": "../sweep.toml", "code": ""}', "../stray.txt": ""}, "is not inside it"),
     ],
 )

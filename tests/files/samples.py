@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import hesched as hs
+from hesched.devices.cost_tables import read_cost_table
 from hesched.experiment.config.design import load_design
 from hesched.scheduling.model.plan import load_timeline
 from hesched.scheduling.one.table import read_table
+from tests.devices.test_cost_tables import TFLITE, event
 from tests.formats.test_graphml import GRAPHML
 from tests.formats.test_job_shops import JOB_SHOP
 from tests.formats.test_task_graphs import DAX, DOT, HEFT_CSV, STG, STG_WITH_COSTS, new_wfformat, old_wfformat, saga
@@ -108,6 +110,10 @@ def heft_set(path):
     return problem(path)
 
 
+def costs(path):
+    return read_cost_table(path).rows
+
+
 def design(path):
     found = load_design(path, "out", print)
     return found.config.name, [x.id for x in found.instances], [x.label for x in found.contenders]
@@ -146,11 +152,15 @@ SAMPLES = {
     "shop.txt": Sample(JOB_SHOP, problem),
     "graph.dot": Sample(DOT.replace("alone", "alöne"), problem),
     "pair_task_exe_time.csv": Sample("TP,P_0,P_1\nT_0,1.234,inf\nT_1,9.5,2\n", heft_set),
+    "profile.json": _json([event("ä_kernel_time", 0, 10), event("b_kernel_time", 20, 5)], costs),
+    "benchmark.csv": Sample(TFLITE, costs),
+    "costs.csv": Sample("node,type,us\nstäm,Conv,1.5\n,Relu,0.25\n", costs),
     "results.csv": Sample(RESULTS, lambda path: hs.load_results(path).to_csv()),
     "board.toml": Sample(PLATFORM, hs.load_platform),
     "sweep.toml": Sample(TOML, design),
     "sweep.yaml": Sample(YAML, design),
 }
+COST_SAMPLES = [name for name, sample in SAMPLES.items() if sample.read is costs]
 PROBLEM_SAMPLES = [name for name, sample in SAMPLES.items() if sample.read in (problem, heft_set)]
 
 

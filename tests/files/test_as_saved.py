@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -51,7 +52,7 @@ def resaved(text, delimiter, decimal_mark, title):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("name", [TIMES, "results.csv"])
+@pytest.mark.parametrize("name", [TIMES, "results.csv", "costs.csv"])
 @pytest.mark.parametrize(("delimiter", "decimal_mark"), [(",", "."), (";", "."), (";", ","), ("\t", "."), ("\t", ",")])
 @pytest.mark.parametrize("title", [[], [["Graph 1, in May; final", "", ""], [], ["2025"]]], ids=["plain", "titled"])
 def test_a_spreadsheet_may_choose_its_delimiter_and_decimal_mark(name, delimiter, decimal_mark, title):
@@ -103,6 +104,18 @@ def test_a_capitalised_size_is_not_taken_for_none():
 def test_the_columns_of_results_may_be_capitalised():
     header, rows = RESULTS.split("\n", 1)
     assert read("results.csv", f"{header.title()}\n{rows}") == read("results.csv", RESULTS)
+
+
+@pytest.mark.parametrize(
+    "retyped", [str.upper, lambda header: header.replace("_", " ").title()], ids=["upper", "words"]
+)
+def test_retyped_headings_lose_no_draw_metric_or_missed_deadline(retyped):
+    shutil.copytree(Path(__file__).parents[1] / "released/second-release/noisy", ".", dirs_exist_ok=True)
+    expected = hs.load_results(".")
+    header, rows = Path("results.csv").read_text().split("\n", 1)
+    Path("results.csv").write_text(f"{retyped(header)}\n{rows}")
+    assert hs.load_results(".").columns.tolist() == header.split(",")
+    assert hs.load_results(".").equals(expected)
 
 
 @pytest.mark.parametrize(

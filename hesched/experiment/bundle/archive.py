@@ -8,6 +8,8 @@ timings.db                      the networks' times, and the platforms that they
 original/                       the results as they were, and the config as it was written
 """
 
+import os
+import shutil
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -23,7 +25,9 @@ from pydantic import BaseModel
 from hesched.experiment import provenance
 from hesched.experiment.config.settings import ConfigLike
 from hesched.experiment.results import load_results
+from hesched.files.archives import members_within
 from hesched.files.reading import opened, parse, read_json, require_version
+from hesched.support import limits
 from hesched.support.errors import InputError, listing, located, require, warn
 
 VERSION = 1
@@ -52,7 +56,8 @@ class Unpacked(NamedTuple):
         assert self.original is not None
         if len(results) != len(self.original):
             return len(results)
-        ours, theirs = (x[list(_FIGURES)].apply(pd.to_numeric, errors="coerce") for x in (results, self.original))
+        tables = (table.reindex(columns=list(_FIGURES)) for table in (results, self.original))
+        ours, theirs = (table.apply(pd.to_numeric, errors="coerce") for table in tables)
         return int((~np.isclose(ours, theirs, rtol=1e-9, atol=0, equal_nan=True)).any(axis=1).sum())
 
 
@@ -63,24 +68,34 @@ def unpacked(source: ConfigLike) -> Iterator[Unpacked]:
         yield Unpacked(source)
         return
     with TemporaryDirectory(prefix="hesched-") as name:
-        folder = Path(name).resolve()
         with located(source):
-            manifest = _extracted(Path(source), folder)
-            config = (folder / manifest.config).resolve()
+            folder = _extracted(Path(source), Path(name).resolve())
+            manifest = _read_manifest(folder)
+            config = Path(os.path.normpath(folder / manifest.config))
             require(config.is_relative_to(folder), f"its config {manifest.config!r} is not inside it")
             original = load_results(folder / ORIGINAL_FOLDER)
         _warn_of_versions(manifest, original.attrs["versions"])
         yield Unpacked(config, original, tuple(manifest.caveats))
 
 
-def _extracted(archive: Path, folder: Path) -> Manifest:
-    with opened(archive) as file:
+def _extracted(archive: Path, folder: Path) -> Path:
+    """Return the folder of the manifest. A bundle that was unpacked, and zipped again as a folder, lies one down."""
+    with opened(archive, limits.BUNDLE_BYTES) as file:
         try:
             with ZipFile(file) as contents:
-                require(MANIFEST_FILE in contents.namelist(), f"not an experiment's bundle: it has no {MANIFEST_FILE}")
+                members = members_within(contents, limits.BUNDLE_BYTES)
+                room = limits.Capacity(shutil.disk_usage(folder).free, f"the disk of {folder.parent}")
+                room.require(sum(member.file_size for member in members), "unpacking it", "space")
                 contents.extractall(folder)  # It makes no links, and keeps every name inside the folder.
-        except (BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
+        except (BadZipFile, zlib.error, EOFError, RuntimeError, OSError, UnicodeError) as error:
             raise InputError(f"cannot unpack it: {error}") from error
+    manifests = [*folder.glob(MANIFEST_FILE)] or [*folder.glob(f"*/{MANIFEST_FILE}")]
+    require(manifests, f"not an experiment's bundle: it has no {MANIFEST_FILE}")
+    require(len(manifests) == 1, f"it holds {len(manifests)} bundles; give one at a time")
+    return manifests[0].parent
+
+
+def _read_manifest(folder: Path) -> Manifest:
     with located(MANIFEST_FILE):
         document = read_json(folder / MANIFEST_FILE)
         require_version(document, VERSION)

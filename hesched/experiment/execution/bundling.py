@@ -24,6 +24,7 @@ from hesched.files.sqlite import IN_MEMORY
 from hesched.files.writing import replacing, write_json, write_text
 from hesched.scheduling.model import Problem
 from hesched.scheduling.specs import scheduler_class
+from hesched.support import limits
 from hesched.support.digests import digest, is_library
 from hesched.support.errors import HeschedWarning, InputError, listing, located, require
 from hesched.workloads.zoo import MINILM, ZOO_PREFIX
@@ -91,6 +92,8 @@ def write_bundle(design: Design, out: Path) -> None:
         except OSError as error:
             raise InputError(f"cannot gather its files: {error}") from error
         members = sorted(folder.rglob("*"))  # The trial leaves Python's caches behind.
+        limits.ARCHIVE_FILES.check(len(members))
+        limits.BUNDLE_BYTES.check(sum(path.stat().st_size for path in members))
         _require_same_problems(design, folder / config, folder / "out")
         with replacing(out / results.BUNDLE_FILE) as draft, ZipFile(draft, "w", ZIP_DEFLATED) as archive:
             for path in members:

@@ -15,13 +15,12 @@ from hesched.graph.ops.layout import RESHAPES
 from hesched.graph.quantization import DEQUANTIZE, QUANTIZE, Dynamic, Quantization, Scheme
 from hesched.graph.tensor_types import ELEMENT_TYPES
 from hesched.support.errors import require
-from hesched.support.limits import Limit
+from hesched.support.limits import LITE_OPS, Limit
 
 FLOAT32 = np.dtype(np.float32)
 MOVES = (*RESHAPES, "Transpose", "Slice", "Split", "Gather", "Concat", "Pad", "Expand")
 
 _OPSET = 21
-_OPS = Limit(500_000, "ops in a TFLite or Circle model")
 _FREE_BYTES, _BYTES_PER_FILE_BYTE = 2**27, 64
 """What loading may compute. Sparse float16 weights grow the most, and are widened once more on the way."""
 
@@ -119,7 +118,7 @@ class Emitter:
 
     def add(self, op: Op) -> list[Tensor]:
         if op.variable_inputs:
-            _OPS.check(len(self.ops) + 1)
+            LITE_OPS.check(len(self.ops) + 1)
             self.ops.append(op)
             return list(op.outputs)
         self.spend(working_bytes(op))

@@ -1,5 +1,6 @@
 """The machine that a problem is planned for: its devices and links, its executor, and what running on it costs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from hesched.scheduling.model.arrays import NONE, Flags, Floats, Indices, require_distinct
 from hesched.scheduling.model.executors import PARALLEL, Executor
+from hesched.support import limits
 from hesched.support.errors import InputError, require, require_among, require_type
 
 HOST = 0
@@ -77,6 +79,7 @@ class Links:
         """From numbers or from matrices, whose entries are lists where there are several ``sizes``."""
         starts = np.array(sizes, np.float64)
         shape = (len(memories), len(memories), len(starts))
+        limits.require_memory(2 * limits.CELL_BYTES * math.prod(shape), "its table of links")
         return cls(
             tuple(memories),
             starts,
