@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from hesched.pipeline.comparison import Row
 
 _DEMO_NETWORK = "zoo:inception_v2"
-_DEMO_SCHEDULERS = ["manual:default=numpy", "manual:default=numba", "he", "heft"]
+_DEMO_SCHEDULERS = ["manual:default=numpy", "manual:default=numba", "he", "heft", "dmda"]
 _PROFILING, _OUTPUT = "db refresh no_profile split group no_rewrite", "out seed as_json"
 _MACHINE = "speeds bandwidth latency unit_costs"
 
@@ -256,8 +256,17 @@ def compare(flags: Flags, workloads: Workloads) -> None:
 
 @with_flags("platform db refresh", _OUTPUT)
 def demo(flags: Flags) -> None:
-    """The whole loop on Inception v2, with nothing to download."""
-    compare(workloads=[_DEMO_NETWORK], **asdict(replace(flags, schedulers=_DEMO_SCHEDULERS)))
+    """The whole loop on Inception v2, beside ONNX Runtime, with nothing to download."""
+    from hesched.pipeline.loading import named_platform
+    from hesched.support.extensions import ONNXRUNTIME, onnxruntime
+
+    platform = named_platform(flags.platform, flags.db)
+    is_here = not (platform.recorded or platform.imported)  # Elsewhere, there may be no times for the parts of ops.
+    # Emulation would slow only the plans. And programs that read --json expect a plan in every row.
+    has_peer = is_here and not platform.emulated and not flags.as_json and onnxruntime()
+    split, baseline = "auto" if is_here else "off", ONNXRUNTIME if has_peer else None
+    shown = replace(flags, schedulers=_DEMO_SCHEDULERS, split=split, baseline=baseline)
+    compare(workloads=[_DEMO_NETWORK], **asdict(shown))
 
 
 def _run_in_interpreter(graph: "hs.Graph", feeds: "Feeds | None", flags: Flags, choices: Choices) -> None:

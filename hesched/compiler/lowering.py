@@ -42,10 +42,11 @@ def backends_for(op: Op, device: Device) -> list[str]:
     return [] if device_refusal(op, device) else [name for name in device.backends if load_backend(name).takes(op)]
 
 
-def device_refusal(op: Op, device: Device) -> str | None:
-    """Why the device refuses the op, whatever its backends could do."""
+def device_refusal(op: Op, device: Device, aliases: Sequence[str] = ()) -> str | None:
+    """Why the device refuses the op, whatever its backends could do. ``aliases`` are further names of its type."""
     for member in op.members if device.is_selective else ():
-        if reason := device.refusal(member.type_names, (x.dtype.name for x in member.variable_inputs + member.outputs)):
+        dtypes = (x.dtype.name for x in member.variable_inputs + member.outputs)
+        if reason := device.refusal((*member.type_names, *aliases), dtypes):
             return reason
         for inner in member.attrs["node"].inner_types if member.is_fallback else ():
             if reason := device.refusal((inner,), ()):

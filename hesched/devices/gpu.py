@@ -9,6 +9,7 @@ from hesched.support.errors import InputError, install_command, require, warn
 
 _OLDEST_CUPY = 14
 _PLANNED_SHARE = 0.9
+_CHECK = "nvidia-smi must list the GPU, with a CUDA version no older than CuPy's"
 _PROBE = 'extern "C" __global__ void probe() { [](auto) {}(0); }'
 """It has a generic lambda, as our kernels do. That compiles only with the right options."""
 
@@ -34,13 +35,14 @@ def find_gpus() -> Gpus:
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
-        return Gpus(why_none=f"CuPy is installed, but finds no working driver or device ({_one_line(error)})")
+        return Gpus(why_none=f"CuPy is installed, but finds no working driver or device ({_one_line(error)}); {_CHECK}")
     if count == 0:
-        return Gpus(why_none="CuPy is installed, but finds no device")
+        return Gpus(why_none=f"CuPy is installed, but finds no device; {_CHECK}")
     try:
         _try_the_libraries(cupy)
     except Exception as error:  # A missing CUDA library surfaces as any of several kinds.
-        warn(why_none := f"there is a GPU, but CuPy cannot compute on it: {_one_line(error)}")
+        advice = "" if isinstance(error, InputError) else f"; if CUDA's libraries are missing, {commands}"
+        warn(why_none := f"there is a GPU, but CuPy cannot compute on it: {_one_line(error)}{advice}")
         return Gpus(why_none=why_none)
     return Gpus(tuple(cupy.cuda.runtime.getDeviceProperties(gpu)["name"].decode() for gpu in range(count)))
 

@@ -77,7 +77,7 @@ def load_platform(source: PlatformLike = "auto") -> Platform:
     elif Path(source).suffix or os.path.lexists(source):
         platform = read_platform(source)
     else:
-        raise unknown("platform", str(source), PRESETS)
+        raise InputError(f"{unknown('platform', str(source), PRESETS)}; or give the path of a TOML file")
 
     cores = [device for device in platform.devices if device.gpu is None and not device.costs]
     uses = Counter(device.core for device in cores)

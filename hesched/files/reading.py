@@ -73,7 +73,9 @@ def read_text(path: PathLike, limit: limits.Limit = limits.FILE_BYTES) -> str:
             return file.read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line} is not {error.encoding.upper()} text; save the file as UTF-8") from error
+        is_binary = error.encoding == "utf-8" and b"\0" in error.object
+        advice = "the file is binary, and a text file is needed here" if is_binary else "save the file as UTF-8"
+        raise InputError(f"line {line} is not {error.encoding.upper()} text; {advice}") from error
 
 
 def text_start(path: PathLike) -> str:
@@ -206,4 +208,6 @@ def parse(schema: type[Parsed], document: object) -> Parsed:
             raise InputError(f"{place.lstrip('.')}: unknown key") from error
         found = fault["input"]
         shown = "" if isinstance(found, dict | list) else f" (found {found!r})"
-        raise InputError(f"{place.lstrip('.')}: {fault['msg']}{shown}".removeprefix(": ")) from error
+        # pydantic would name one of our classes.
+        cause = "Input should be a table of keys and values" if fault["type"] == "model_type" else fault["msg"]
+        raise InputError(f"{place.lstrip('.')}: {cause}{shown}".removeprefix(": ")) from error

@@ -22,6 +22,7 @@ from hesched.devices.platform import IMPORTED_BACKEND, Device, Platform
 from hesched.formats.declared_machine import capacities_of, declared_links, machine_of
 from hesched.formats.lineage import ModelNode, model_nodes, tasks_by_node, tasks_by_op
 from hesched.formats.node_times import NodeTimes, node_times
+from hesched.formats.tflite.sources import LiteNode
 from hesched.graph.model import Graph, Op
 from hesched.graph.rewrites import rewritten
 from hesched.profiling.granularity import WHOLE_OPS, Granularity
@@ -40,7 +41,9 @@ class ImportedCosts:
         self._loaded, self._platform, self.local = loaded, platform, platform.local_part
         self._nodes = model_nodes(loaded)
         self._node_of = {op: node.name for node in self._nodes for op in node.ops}
+        self._operator_of = {op: x.type for x in self._nodes if isinstance(x.proto, LiteNode) for op in x.ops}
         tables = dict.fromkeys(device.costs for device in platform.devices if device.costs)
+        self._spellings = {table: _spellings(table) for table in tables}
         self._times = {table: node_times(table, self._nodes) for table in tables}
         for table, times in self._times.items():
             if times.unmatched:
@@ -99,11 +102,21 @@ class ImportedCosts:
         return bool(device.costs and node.name not in self._times[device.costs].seconds)
 
     def _refusal(self, op: Op, device: Device) -> str | None:
-        if device.costs:
-            nodes = (self._node_of.get(name) for name in (op.name, *op.absorbed))
-            if lacking := [node for node in nodes if node and node not in self._times[device.costs].seconds]:
-                return device_refusal(op, device) or f"{device.costs.file} has no time for {lacking[0]!r}"
-        return device_refusal(op, device)
+        if not device.costs:
+            return device_refusal(op, device)
+        nodes = [self._node_of[name] for name in (op.name, *op.absorbed) if name in self._node_of]
+        if not nodes and self._operator_of and op.type in ("Transpose", "Reshape"):
+            # Loading a TFLite model added this change of layout, so the device never sees it. Only its tensors count.
+            return device_refusal(op, replace(device, supported=None, unsupported=()))
+        reason = device_refusal(op, device, self._aliases(op, device.costs))
+        lacking = [node for node in nodes if node not in self._times[device.costs].seconds]
+        return reason or (f"{device.costs.file} has no time for {lacking[0]!r}" if lacking else None)
+
+    def _aliases(self, op: Op, table: CostTable) -> list[str]:
+        """A platform file may name a type as a TFLite model does, or as the device's own table spells it."""
+        own = [self._operator_of[op.name]] if op.name in self._operator_of else []
+        spellings = self._spellings[table]
+        return own + [spelt for name in (*op.type_names, *own) for spelt in spellings.get(name.casefold(), ())]
 
     def _fill(self, costs: Costs, column: int, ops: Sequence[Op], tasks: Mapping[str, int]) -> None:
         device, backend = self._platform.devices[column], costs.backends.index(IMPORTED_BACKEND)
@@ -112,7 +125,7 @@ class ImportedCosts:
         times, seconds = self._times[device.costs], np.zeros(len(ops))
         for node, time in self._by_node(times, tasks).items():
             seconds[tasks[node]] += time
-        slowdowns = [device.slowdown_of(*op.type_names) for op in ops]
+        slowdowns = [device.slowdown_of(*op.type_names, *self._aliases(op, device.costs)) for op in ops]
         costs.table[:, column, backend] = seconds * slowdowns + device.launch_delay
         for nodes in times.fused:
             if len(sharing := {tasks[node] for node in nodes}) > 1:
@@ -167,6 +180,14 @@ class ImportedCosts:
                 f"no device of {self._platform.name} can run {names}. For the first: {'; '.join(reasons)}"
                 + (advice if any(times.is_optimised for times in self._times.values()) else "")
             )
+
+
+def _spellings(table: CostTable) -> dict[str, list[str]]:
+    """The types of its rows, by their lower case."""
+    spellings = defaultdict(list)
+    for op_type in dict.fromkeys(row.type for row in table.rows if row.type):
+        spellings[op_type.casefold()].append(op_type)
+    return spellings
 
 
 def _cover(table: CostTable, times: NodeTimes, tasks: list[list[ModelNode]], unknown: set[str]) -> list[ModelNode]:

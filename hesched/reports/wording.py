@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from hesched.support.errors import listing
-from hesched.support.units import format_bytes, format_seconds
+from hesched.support.units import format_bytes, format_rate, format_seconds
 
 if TYPE_CHECKING:  # The command line imports this module, and must start fast.
     from hesched.pipeline.comparison import Comparison, Row
@@ -57,7 +57,7 @@ def figures(plan: "Plan") -> str:
     """Those that there is a reason to give, the objective's first."""
     said = {"makespan": f"a makespan of {plan.format_time(plan.makespan)}"}
     if plan.objective == "throughput" and plan.period is not None:
-        rate = f" ({plan.throughput:.4g} frames a second)" if plan.is_in_seconds and plan.throughput else ""
+        rate = f" ({format_rate(plan.throughput)} frames a second)" if plan.is_in_seconds and plan.throughput else ""
         said["throughput"] = f"a period of {plan.format_time(plan.period)}{rate}"
     if plan.tardiness is not None:
         said["tardiness"] = f"a tardiness of {plan.format_time(plan.tardiness)}"

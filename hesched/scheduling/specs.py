@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from inspect import Parameter
+from inspect import Parameter, isfunction
 from typing import Any, NamedTuple
 
 from hesched.files.reading import parse
@@ -108,6 +108,8 @@ def _in_file(path: str, name: str) -> type[Scheduler]:
         by_name = {kind.name: kind for kind in defined.values()}
         require(by_name, 'it defines no scheduler; put @hesched.scheduler("name") above the function')
         if name not in by_name and name not in defined:
+            advice = f'put @hesched.scheduler("{name}") or @hesched.policy("{name}") above it'
+            require(not isfunction(names.get(name)), f"{name} is a plain function; {advice}")
             raise unknown("scheduler", name, by_name)
         return by_name.get(name) or defined[name]
 

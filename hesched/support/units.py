@@ -15,6 +15,11 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds * per_second:.2f} {unit}"
 
 
+def format_rate(per_second: float) -> str:
+    """Four digits, with no exponent up to a billion."""
+    return f"{float(f'{per_second:.4g}'):,.9g}"
+
+
 def energy_unit(joules: float) -> tuple[str, float]:
     """The unit that suits an energy, and how many of it make a joule."""
     unit, per_joule = time_unit(joules)

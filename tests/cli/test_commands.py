@@ -12,12 +12,22 @@ from tests.support.models import assert_close, inception_block, one_op, run_onnx
 from tests.support.problems import HEFT_PAPER
 
 
-def test_demo_runs_four_schedulers_beside_the_best_single_device(hesched):
-    status, out, _ = hesched("demo")
-    rows = {line.split()[0]: line for line in out.splitlines() if line.endswith("yes")}
-    assert (status, list(rows)) == (0, ["manual:default=numpy", "manual:default=numba", "he", "heft", "fastest"])
-    assert "best single device" in out
+def test_demo_sets_plans_and_a_policy_beside_onnx_runtime_wherever_that_can_be_timed(hesched, monkeypatch):
+    """A small network stands in for Inception v2, which the test of an installed wheel runs."""
+    monkeypatch.setattr("hesched.workloads.loading.zoo_graph", lambda name, shapes: hs.load_graph(inception_block()))
+    plans = ["manual:default=numpy", "manual:default=numba", "he", "heft", "dmda", "fastest"]
+
+    def rows(line):
+        status, out, err = hesched(line)
+        assert (status, "report.html" in out.splitlines()[-1]) == (0, True), err
+        return [line.split()[0] for line in out.splitlines() if line.endswith("yes")]
+
+    assert rows("demo") == [*plans, "onnxruntime"]
     assert Path("hesched-out/gantt.png").is_file()
+    assert rows("demo --platform recorded") == plans
+    assert [row["plan"]["scheduler"] for row in hesched("demo --json").json] == plans
+    monkeypatch.setattr("hesched.support.extensions.onnxruntime", lambda: None)
+    assert rows("demo --platform single") == plans
 
 
 @pytest.mark.parametrize("flags", ["", "--platform per-backend -s heft", "--platform single --executor linear"])
@@ -101,6 +111,7 @@ def test_names_stay_text(hesched):
         ("run block.onnx --executor warp", "unknown executor 'warp'"),
         ("compare block.onnx --executor warp", "unknown executor 'warp'"),
         ("run block.onnx --platform moon", "unknown platform 'moon'"),
+        ("run block.onnx --platform board", "emulated; or give the path of a TOML file"),
         ("run block.onnx --inputs small.npz", "small.npz: input 'image' has shape 1x3, but the graph takes 1x3x12x12"),
         ("run block.onnx --db block.onnx", "block.onnx: cannot use this ExecTime database"),
         ("run block.onnx --out block.onnx", "block.onnx: cannot write into it as a folder"),
@@ -109,6 +120,7 @@ def test_names_stay_text(hesched):
         ("run block.onnx -s manual:self=numpy", "unknown op type or op 'self'"),
         ("run block.onnx --plan paper.json", "paper.json: not a plan or a trace"),
         ("gantt block.onnx", "block.onnx: line 1 is not UTF-8"),
+        ("export block.onnx paper.json", "the file is binary, and a text file is needed here"),
     ],
 )
 def test_bad_input_is_status_2_with_one_message_and_nothing_is_profiled(hesched, line, cause):

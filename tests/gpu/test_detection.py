@@ -52,8 +52,8 @@ def v100_under_cuda_13(monkeypatch):
     [
         (no_cupy, "CuPy is not installed"),
         (broken_cupy, "does not load: libcudart.so.12 is missing"),
-        (no_driver, "InsufficientDriver"),
-        (no_nvrtc, "libnvrtc"),
+        (no_driver, "version is insufficient); nvidia-smi must list the GPU"),
+        (no_nvrtc, "libnvrtc.so.12: cannot open shared object file; if CUDA's libraries are missing, pip install"),
         (cupy_13, "CuPy 13.6.0 is too old, as 14 or newer is needed; pip install 'cupy-cuda12x[ctk]>=14'"),
         (refused_options, "defined more than once"),
         (v100_under_cuda_13, "remove CUDA 13's packages and pip install 'cupy-cuda12x[ctk]>=14'"),
@@ -66,7 +66,9 @@ def test_without_a_gpu_the_rest_works_and_asking_for_one_says_why_not(stand_in, 
 
     assert reason in hesched("devices").out
     assert hesched("run block.onnx --json").json["valid"]
-    for flags in ("-s manual:default=cupy", "-s manual:Conv=gpu0/cupy --platform per-backend", "--platform gpu.toml"):
+    by_device = ("-s manual:default=gpu0", "-s fastest:device=gpu0", "-s priority:prefer=cpu0+gpu1")
+    by_backend = ("-s manual:default=cupy", "-s manual:Conv=gpu0/cupy --platform per-backend", "--platform gpu.toml")
+    for flags in (*by_device, *by_backend):
         status, out, err = hesched(f"run block.onnx {flags}")
         assert (status, out) == (2, "")
         assert "there is no GPU" in err

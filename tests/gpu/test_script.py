@@ -1,12 +1,15 @@
 import importlib
 import json
+import sys
+from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import hesched as hs
 from hesched.devices.gpu import Gpus
-from tests.support.models import inception_block
+from tests.support.models import inception_block, one_op
 
 
 @pytest.fixture
@@ -26,6 +29,20 @@ def test_it_compares_and_exports(script, stand_in, monkeypatch):
     with hs.ExecTime(":memory:") as db:
         db.load("out/stand-in-gpu.exectime.json")
         assert "gpu0" in hs.build_problem(graph, hs.recorded_platform(db, "auto"), db).devices
+
+
+def test_it_times_a_peer_that_agrees_and_stops_at_one_that_does_not(script, stand_in, monkeypatch):
+    graph = hs.load_graph(one_op("Neg", (2,)))
+    (output,), plan = graph.outputs, hs.ManualScheduler("gpu0")
+    peers = {"peer": lambda feeds: {output.name: -feeds["x0"]}}
+    torch = SimpleNamespace(__spec__=ModuleSpec("torch", None), cuda=SimpleNamespace(is_available=lambda: True))
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setitem(sys.modules, "torch_peer", SimpleNamespace(runners=lambda graph, device: peers))
+    assert list(script.against_pytorch(graph, "auto", plan)) == ["hesched", "peer"]
+
+    peers["wrong"] = lambda feeds: {output.name: feeds["x0"]}
+    with pytest.raises(SystemExit, match="wrong and hesched disagree"):
+        script.against_pytorch(graph, "auto", plan)
 
 
 def test_without_a_gpu_it_writes_nothing(script, monkeypatch):

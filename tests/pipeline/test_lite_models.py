@@ -125,6 +125,27 @@ def test_a_table_by_type_may_have_either_kind_of_name(hesched, types):
     assert makespan(hesched, "\n".join(["type,ms", *rows])) == pytest.approx(0.065)
 
 
+@pytest.mark.parametrize(
+    ("rule", "on_cpu", "milliseconds"),
+    [
+        ('supported = ["PAD", "CONV_2D", "ADD", "MAX_POOL_2D", "FULLY_CONNECTED", "softmax"]', set(), 7),
+        ('supported = ["PAD", "CONV_2D", "ADD", "MAX_POOL_2D"]', {"fc", "scores"}, 5 + 2 * 9),
+        ('unsupported = ["FULLY_CONNECTED", "softmax"]', {"fc", "scores"}, 5 + 2 * 9),
+        ("slowdown = {FULLY_CONNECTED = 3, softmax = 2}", set(), 5 + 3 + 2),
+    ],
+)
+def test_a_device_may_name_types_as_its_table_does(rule, on_cpu, milliseconds, db):
+    kinds = set(OPERATORS.values())
+    Path("cpu.csv").write_text("\n".join(["type,ms", *(f"{kind},9" for kind in kinds)]))
+    Path("npu.csv").write_text("\n".join(["type,ms", "softmax,1", *(f"{kind},1" for kind in kinds - {"SOFTMAX"})]))
+    devices = f'{{name = "cpu", costs = "cpu.csv"}}, {{name = "npu", costs = "npu.csv", {rule}}}'
+    Path("board.toml").write_text(f"devices = [{devices}]")
+    problem = hs.build_problem(hs.load_graph("net.tflite"), "board.toml", db)
+    refused = {name for name, costs in zip(problem.tasks, problem.cost, strict=True) if np.isinf(costs[1])}
+    assert {name.partition("/")[0] for name in refused} == on_cpu
+    assert problem.cost.min(axis=1).sum() == pytest.approx(milliseconds / 1000)
+
+
 def exported(hesched, model):
     """With the convolutions on a device that can run nothing else."""
     Path("cpu.csv").write_text("\n".join(["type,ms", *(f"{kind},9" for kind in set(OPERATORS.values()))]))

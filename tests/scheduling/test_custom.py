@@ -109,6 +109,7 @@ def test_a_bad_definition_is_refused(name, function, message):
         (None, "there is no such file"),
         ("def other(problem, board): ...", "it defines no scheduler"),
         (EXAMPLE, "unknown scheduler 'other'; known: loyal"),
+        (EXAMPLE + "\ndef other(problem, board): ...", "other is a plain function; put @hesched.scheduler"),
         ("\nimport a_missing_module", "it raised ModuleNotFoundError at mine.py:2"),
         ("def (", "it raised SyntaxError"),
     ],

@@ -277,6 +277,13 @@ class Machine:
         """The papers' machine: a device in each memory, of the same name."""
         return cls(links.memories, links, np.arange(len(links.memories)))
 
+    def require_present(self, *names: str) -> None:
+        """Say why a backend or a GPU that a user names is not there, where the reason is known."""
+        for name in names:
+            is_gpu = name.startswith("gpu") and name not in self.devices
+            reason = self.absent.get("cupy" if is_gpu else name)
+            require(not reason, f"{name} was asked for, but {reason}")
+
     def __post_init__(self) -> None:
         require(self.devices, "a problem needs at least one device")
         require_distinct("devices", self.devices)

@@ -27,6 +27,7 @@ class FastestDevice(Scheduler):
             return Placement.on(problem, on_one_device(problem, home), problem.order)
 
         if self.device is not None:
+            problem.machine.require_present(self.device)
             return on(Index("device", problem.devices)(self.device))
         able = np.flatnonzero(np.isfinite(problem.cost).all(axis=0)).tolist()
         homes = [home for home in able if not problem.is_constrained or fits(problem, on(home))]

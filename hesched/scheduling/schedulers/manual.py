@@ -121,8 +121,7 @@ def _target(problem: Problem, text: str) -> _Target:
     device, _, backend = text.rpartition("/")
     if text in problem.devices:
         return _Target(problem.devices.index(text), None)
-    if backend in problem.machine.absent:
-        raise InputError(f"{backend} was asked for, but {problem.machine.absent[backend]}")
+    problem.machine.require_present(backend, device)
     if backend == "cupy" and backend not in problem.backends:
         raise InputError("cupy was asked for, but this platform has no GPU; 'hesched devices' shows what there is")
     if backend not in problem.backends and backend in plug_ins():

@@ -19,7 +19,9 @@ class DevicePriority(Scheduler):
         self.prefer = prefer
 
     def place(self, problem: Problem) -> Placement:
-        preferred = map(Index("device", problem.devices), self.prefer.split("+") if self.prefer else ())
+        names = self.prefer.split("+") if self.prefer else []
+        problem.machine.require_present(*names)
+        preferred = map(Index("device", problem.devices), names)
         devices = list(dict.fromkeys([*preferred, *range(len(problem.devices))]))
         position = np.zeros(problem.cost.shape) + np.argsort(devices)
         return place_by_rank(problem, listed(problem), Choice(NO_TIME, position), insertion=False)
