@@ -146,6 +146,13 @@ def test_a_device_may_name_types_as_its_table_does(rule, on_cpu, milliseconds, d
     assert problem.cost.min(axis=1).sum() == pytest.approx(milliseconds / 1000)
 
 
+def test_a_high_frame_rate_is_written_out(hesched):
+    Path("times.csv").write_text("\n".join(["type,us", *(f"{kind},10" for kind in set(OPERATORS.values()))]))
+    Path("phone.toml").write_text('devices = [{name = "cpu", costs = "times.csv"}]')
+    outcome = hesched("schedule net.tflite --platform phone.toml -s heft --objective throughput")
+    assert "a period of 70.00 µs (14,290 frames a second)" in outcome.out
+
+
 def exported(hesched, model):
     """With the convolutions on a device that can run nothing else."""
     Path("cpu.csv").write_text("\n".join(["type,ms", *(f"{kind},9" for kind in set(OPERATORS.values()))]))

@@ -197,6 +197,8 @@ def test_a_platforms_powers_reach_a_networks_plan_and_spare_saved_plans(hesched)
     Path("plain.toml").write_text('devices = [{name = "cpu"}]')
     Path("powered.toml").write_text('devices = [{name = "cpu", power = {busy = 2, idle = 2}}]')
     assert "needs a device with a power" in hesched("run net.onnx --platform plain.toml --objective energy").err
+    Path("bare.toml").write_text('devices = [{name = "cpu", power = 2}]')
+    assert "power: Input should be a table of keys and values (found 2)" in hesched("devices --platform bare.toml").err
     assert hesched("schedule net.onnx --platform plain.toml --out first").status == 0
     ran = hesched("run net.onnx --platform powered.toml --plan first/plan.json --objective energy --json").json
     assert (ran["valid"], ran["energy"]) == (True, pytest.approx(2 * ran["makespan"]))
