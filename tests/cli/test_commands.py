@@ -25,7 +25,7 @@ def test_demo_sets_plans_and_a_policy_beside_onnx_runtime_wherever_that_can_be_t
     assert rows("demo") == [*plans, "onnxruntime"]
     assert Path("hesched-out/gantt.png").is_file()
     assert rows("demo --platform recorded") == plans
-    assert [row["plan"]["scheduler"] for row in hesched("demo --json").json] == plans
+    assert [row["plan"]["scheduler"] for row in hesched("demo --platform single --json").json] == plans
     monkeypatch.setattr("hesched.support.extensions.onnxruntime", lambda: None)
     assert rows("demo --platform single") == plans
 
