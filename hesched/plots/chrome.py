@@ -1,10 +1,11 @@
 """Plans and traces in Chrome's trace event format, which Perfetto and chrome://tracing open.
 
 Each plan or trace is a process, and each of its devices and links a thread. Perfetto drops a slice that overlaps
-another without nesting in it, so a link that carries several copies at once gets several threads.
+another without nesting in it, even by a nanosecond, so a link that carries several copies at once gets several threads.
 """
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -22,6 +23,8 @@ _LATEST_SECONDS = 1e6
 """Beyond this, a time in microseconds no longer holds its nanoseconds exactly."""
 _SHORTEST_SECONDS = 1e-3
 """Below this, whole nanoseconds are too coarse for a plan's tasks."""
+_MOST_INSTANTS = 200
+"""Perfetto nests the slices of no length that one thread has at one moment, and drops those that lie too deep."""
 
 
 def to_chrome_trace(*timelines: Plan | Trace, path: PathLike | None = None) -> dict[str, Any]:
@@ -49,7 +52,7 @@ def to_chrome_trace(*timelines: Plan | Trace, path: PathLike | None = None) -> d
                 events += _naming("thread", name if lane == 1 else f"{name} ({lane})", process, thread)
                 events += (_slice(slot, start, finish, process, thread, runs) for start, finish, slot in own)
 
-    document = {"traceEvents": events, "displayTimeUnit": "ms"}
+    document = {"traceEvents": events}
     if path is not None:
         write_json(path, document, is_compact=True)
     return document
@@ -96,7 +99,8 @@ def _lanes(slots: Sequence[_Slot], units_per_second: float) -> list[list[tuple[i
             lane = len(lanes)
             lanes.append([])
         lanes[lane].append((start, finish, slot))
-        heapq.heappush(free_at, (finish, lane))
+        is_full = len(lanes[lane]) >= _MOST_INSTANTS and lanes[lane][-_MOST_INSTANTS][0] == finish
+        heapq.heappush(free_at, (finish + 1 if is_full else finish, lane))
     return lanes
 
 
@@ -118,7 +122,13 @@ def _slice(slot: _Slot, start_ns: int, finish_ns: int, process: int, thread: int
         "ph": "X",
         "pid": process,
         "tid": thread,
-        "ts": start_ns / 1e3,
-        "dur": (finish_ns - start_ns) / 1e3,
+        "ts": _microseconds(start_ns),
+        "dur": _microseconds(finish_ns - start_ns),
         "args": details,
     }
+
+
+def _microseconds(nanoseconds: int) -> float:
+    """Perfetto multiplies by 1,000 and cuts the fraction off, so 1.001 would start a slice within the one before it."""
+    time = nanoseconds / 1e3
+    return time if int(time * 1e3) == nanoseconds else math.nextafter(time, math.inf)

@@ -1,6 +1,6 @@
 """Gantt charts: plans and traces one above another, on one time axis."""
 
-import math
+import heapq
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import cycle, pairwise
@@ -14,9 +14,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from hesched.files.reading import PathLike
+from hesched.plots.bar_labels import BarLabels
 from hesched.plots.marks import draw_marks, end_of_chart, legend_of_marks, marks_of
 from hesched.plots.style import GRID, add_legend, add_title, chart, figure_of, hatch_on, ink_on
-from hesched.scheduling.analysis.critical_path import AnySlot, critical_slots
+from hesched.scheduling.analysis.causes import AnySlot
+from hesched.scheduling.analysis.critical_path import critical_slots
 from hesched.scheduling.model import PERMUTE, Plan, Problem, TaskSlot, Timeline, Trace, TransferSlot
 from hesched.scheduling.model.plan import FRAME_MARK
 from hesched.support.display import INK, NEUTRAL, PALETTE, colours_for, shortened
@@ -28,7 +30,7 @@ COLOURINGS = ("backend", "type", "frame", "model")
 _WIDTH_INCHES, _ROW_INCHES, _MARGIN_INCHES = 11, 0.42, 1.15
 _MOST_NAMED_ROWS, _TALLEST_INCHES = 200, 30
 _BAR_HEIGHT, _HEADING_HEIGHT = 0.78, 0.75
-_MOST_TIERS, _MOST_LINK_ROWS = 4, 6
+_TIERS_A_ROW, _TALLEST_ROW, _MOST_LINK_ROWS = 4, 3, 6
 _LABEL_POINTS = 7
 _CHARACTER_POINTS = 0.66 * _LABEL_POINTS
 _LEAST_EDGED_POINTS = 2.5
@@ -98,26 +100,28 @@ def gantts(
     marks = [marks_of(timeline, problem) for timeline in timelines]
     for rows, own in zip(panels, marks, strict=True):
         rows |= {mark.row: () for mark in own if mark.row not in rows}
-    height = sum(len(rows) + _HEADING_HEIGHT for rows in panels)
+    heights = [{name: _row_height(slots) for name, slots in rows.items()} for rows in panels]
+    height = sum(sum(own.values()) + _HEADING_HEIGHT for own in heights)
     end = end_of_chart(max(timeline.makespan for timeline in timelines) or 1.0, marks)
     unit, scale = time_unit(end) if any(timeline.is_in_seconds for timeline in timelines) else ("", 1.0)
-    fills = _Fills(timelines, color_by)
+    fills, labels = _Fills(timelines, color_by), BarLabels(problem)
 
     with chart(ax, path, (_WIDTH_INCHES, min(_MARGIN_INCHES + _ROW_INCHES * height, _TALLEST_INCHES))) as ax:
         ax.set(xlim=(0, end * scale * 1.01), ylim=(height, 0), xlabel=f"time ({unit})" if unit else "time")
         top, ticks = 0.0, {}
-        for timeline, heading, rows, chain, own in zip(timelines, headings, panels, chains, marks, strict=True):
+        parts = zip(timelines, headings, panels, heights, chains, marks, strict=True)
+        for timeline, heading, rows, tall, chain, own in parts:
             top += _HEADING_HEIGHT
             ax.text(0.004, top - 0.06, heading, transform=ax.get_yaxis_transform(), va="bottom", weight="bold", size=9)
-            ax.vlines(timeline.makespan * scale, top, top + len(rows), INK, "dashed", linewidth=0.8)
+            ax.vlines(timeline.makespan * scale, top, top + sum(tall.values()), INK, "dashed", linewidth=0.8)
             placed: dict[AnySlot, _SlotBox] = {}
             for name, slots in rows.items():
-                ticks[top + 0.5] = shortened(name, 30)
-                bars = _bars(slots, top + 0.5)
-                _draw_row(ax, bars, scale, fills)
+                ticks[top + tall[name] / 2] = shortened(name, 30)
+                bars = _bars(slots, top, tall[name])
+                _draw_row(ax, bars, scale, fills, labels)
                 draw_marks(ax, [mark for mark in own if mark.row == name and mark.time <= end], top, scale)
                 placed |= {bar.slot: bar for bar in bars}
-                top += 1
+                top += tall[name]
             _outline_duplicated(ax, placed.values(), timeline.duplicated, scale)
             _draw_chain(ax, [placed[slot] for slot in chain], scale)
 
@@ -164,6 +168,25 @@ def link_rows(timeline: Timeline) -> dict[str, list[TransferSlot]]:
     return {name: sorted(copies, key=lambda copy: copy.start) for name, copies in rows.items()}
 
 
+def tiers_of(slots: Sequence[AnySlot]) -> list[int]:
+    """Copies that are under way together are stacked in tiers, so that none hides another."""
+    tiers, free, taken = [0] * len(slots), list[int](), list[tuple[float, int]]()
+    copies = [(slot.start, slot.finish, index) for index, slot in enumerate(slots) if isinstance(slot, TransferSlot)]
+    for start, finish, index in sorted(copies):
+        while taken and taken[0][0] <= start:
+            heapq.heappush(free, heapq.heappop(taken)[1])
+        tiers[index] = heapq.heappop(free) if free else len(taken)
+        heapq.heappush(taken, (finish, tiers[index]))
+    return tiers
+
+
+def colours_of(weights: Mapping[str, float], color_by: str) -> dict[str, str]:
+    """By category. There are few colours, so they go to the weightiest."""
+    if color_by == "frame":  # Frames that are far enough apart to share a colour are never in flight together.
+        return dict(zip(sorted(weights, key=lambda category: (len(category), category)), cycle(PALETTE), strict=False))
+    return colours_for(sorted(weights, key=lambda category: -weights[category]))
+
+
 def _checked(plans: Iterable[Plan | Trace] | Mapping[str, Plan | Trace]) -> list[Plan | Trace]:
     require(isinstance(plans, Iterable), f"plans must be a list, a dict or a Comparison, not {type(plans).__name__}")
     timelines = list(plans.values() if isinstance(plans, Mapping) else plans)
@@ -198,21 +221,14 @@ def _captions(timelines: Sequence[Plan | Trace], names: Sequence[object] | None)
     return "\n".join(filter(None, [", scheduled by ".join(filter(None, title)), *assumed])), headings
 
 
-def _bars(slots: Sequence[AnySlot], middle: float) -> list[_SlotBox]:
-    """Copies that are under way together are stacked in tiers, so that they do not hide each other."""
-    free: list[float] = []
-    tiers = []
-    for slot in sorted(slots, key=lambda slot: (slot.start, slot.finish)):
-        most = _MOST_TIERS if isinstance(slot, TransferSlot) else 1
-        tier = next((tier for tier, time in enumerate(free) if time <= slot.start), None)
-        if tier is None:
-            if len(free) < most:
-                free.append(-math.inf)
-            tier = free.index(min(free))
-        free[tier] = max(free[tier], slot.finish)
-        tiers.append((slot, tier))
-    top, height = middle - _BAR_HEIGHT / 2, _BAR_HEIGHT / (len(free) or 1)
-    return [_SlotBox(slot, top + tier * height, top + (tier + 1) * height) for slot, tier in tiers]
+def _row_height(slots: Sequence[AnySlot]) -> float:
+    return min(max((max(tiers_of(slots), default=0) + 1) / _TIERS_A_ROW, 1), _TALLEST_ROW)
+
+
+def _bars(slots: Sequence[AnySlot], row_top: float, row_height: float) -> list[_SlotBox]:
+    tiers, margin = tiers_of(slots), 1 - _BAR_HEIGHT
+    top, height = row_top + margin / 2, (row_height - margin) / (max(tiers, default=0) + 1)
+    return [_SlotBox(x, top + tier * height, top + (tier + 1) * height) for x, tier in zip(slots, tiers, strict=True)]
 
 
 class _Fills:
@@ -223,10 +239,7 @@ class _Fills:
         self._busy: dict[str, float] = defaultdict(float)
         for task in (task for timeline in timelines for task in timeline.work):
             self._busy[category_of(task, color_by)] += task.finish - task.start
-        self._colours = colours_for(sorted(self._busy, key=lambda category: -self._busy[category]))
-        if color_by == "frame":  # Frames that are far enough apart to share a colour are never in flight together.
-            frames = sorted(self._busy, key=lambda category: (len(category), category))
-            self._colours = dict(zip(frames, cycle(PALETTE), strict=False))
+        self._colours = colours_of(self._busy, color_by)
 
     def of(self, slot: AnySlot) -> str:
         if isinstance(slot, TransferSlot):
@@ -242,19 +255,21 @@ class _Fills:
         return {name: Patch(fc=colour, ec="white", hatch=hatch_on(colour)) for name, colour in colours.items()}
 
 
-def _draw_row(ax: Axes, bars: Sequence[_SlotBox], scale: float, fills: _Fills) -> None:
+def _draw_row(ax: Axes, bars: Sequence[_SlotBox], scale: float, fills: _Fills, labels: BarLabels) -> None:
     box, points_per_pixel = ax.get_window_extent(), 72 / ax.figure.dpi
     points_per_time = box.width * points_per_pixel / ax.get_xlim()[1]
     points_per_row = box.height * points_per_pixel / ax.get_ylim()[0]
     outlines = defaultdict(list)
     for slot, top, bottom in bars:
         left, right, fill = slot.start * scale, slot.finish * scale, fills.of(slot)
-        width = (right - left) * points_per_time
-        outlines[fill, width > _LEAST_EDGED_POINTS].append([(left, top), (right, top), (right, bottom), (left, bottom)])
-        if (len(slot.name) + 1) * _CHARACTER_POINTS < width and (bottom - top) * points_per_row > _LABEL_POINTS:
+        width, height = (right - left) * points_per_time, (bottom - top) * points_per_row
+        is_wide = min(width, height) > _LEAST_EDGED_POINTS
+        outlines[fill, is_wide].append([(left, top), (right, top), (right, bottom), (left, bottom)])
+        label = next((text for text in labels.of(slot) if (len(text) + 1) * _CHARACTER_POINTS < width), None)
+        if label and height > _LABEL_POINTS:
             backing = {"fc": fill, "ec": "none", "pad": 0.8} if hatch_on(fill) else None
             style: dict[str, Any] = {"ha": "center", "va": "center", "size": _LABEL_POINTS, "color": ink_on(fill)}
-            ax.text((left + right) / 2, (top + bottom) / 2, slot.name, clip_on=True, bbox=backing, **style)
+            ax.text((left + right) / 2, (top + bottom) / 2, label, clip_on=True, bbox=backing, **style)
     # A white edge tells neighbours apart, but would wipe a thin bar out; that gets an edge of its own colour.
     for (fill, is_wide), corners in outlines.items():
         edge, thickness, hatch = ("white", 0.6, hatch_on(fill)) if is_wide else (fill, 0.25, "")

@@ -79,6 +79,12 @@ def fallback_node(key: Key) -> str | None:
     return found[1] if found else None
 
 
+def window_shape(key: Key) -> Shape | None:
+    """Of the op's sliding window, if it has one."""
+    found = _WINDOW.search(key.signature)
+    return _shape(found[1]) if found else None
+
+
 def onnx_version(key: Key) -> str | None:
     """The version that the first release wrote into a fallback op's signature."""
     found = _NODE.search(key.signature)

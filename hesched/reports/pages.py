@@ -25,7 +25,10 @@ from hesched.version import __version__
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _STYLES = ("report.css", "gantt.css")
-_SCRIPTS = ("drawing.js", "hovering.js", "gantt.js")
+_SCRIPTS = (
+    *("timelines.js", "comparing.js", "layout.js", "drawing.js", "hovering.js", "explaining.js", "selecting.js"),
+    *("finding.js", "viewing.js", "steering.js", "gantt.js"),
+)
 _MOST_MEMORY_CHARTS = 8
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from hesched.scheduling.analysis.explanation import explain
 from hesched.scheduling.evaluation import figures_of, with_move
-from hesched.scheduling.model import Placement, Plan, Problem, TaskSlot
+from hesched.scheduling.model import Placement, Plan, Problem, TaskSlot, Timeline, Trace
 from hesched.scheduling.plans import replayed
 from hesched.scheduling.ties import is_sooner
 from hesched.support.display import MOST_ROWS
@@ -18,6 +18,8 @@ from hesched.support.text import Block, Printed, TextTable
 
 _MOST_TRIED_ALONE = 200
 """Each takes a simulation."""
+STRAY, _LEAST_STRAY = 0.25, 1e-3
+"""A measured time strays if it is off by this share of its prediction, and by that share of the makespan."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class TaskChange:
 
     @property
     def is_move(self) -> bool:
-        return _place(self.a) != _place(self.b)
+        return site_of(self.a) != site_of(self.b)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -94,13 +96,19 @@ class PlanDiff(Printed):
 
     def _span(self, slot: TaskSlot) -> str:
         time = self.plans[0].format_time
-        return f"on {_place(slot)} from {time(slot.start)} to {time(slot.finish)}"
+        return f"on {site_of(slot)} from {time(slot.start)} to {time(slot.finish)}"
 
     def _row(self, change: TaskChange) -> list[str]:
         before, added = self.makespans[0], change.alone or 0.0
         alone = "infeasible" if added == np.inf else self._signed(before, before + added)
         alone = "" if change.alone is None else alone
-        return [change.name, _place(change.a), _place(change.b), self._signed(change.a.finish, change.b.finish), alone]
+        return [
+            change.name,
+            site_of(change.a),
+            site_of(change.b),
+            self._signed(change.a.finish, change.b.finish),
+            alone,
+        ]
 
     def _signed(self, before: float, after: float) -> str:
         length = self.plans[0].format_time(abs(after - before))
@@ -113,7 +121,7 @@ def diff(problem: Problem, a: Plan, b: Plan) -> PlanDiff:
     (a, own), (b, other) = _timed(problem, a, "a"), _timed(problem, b, "b")
     changes = _paired(a, b)
     paired = {x.a for x in changes}, {x.b for x in changes}
-    changes = [x for x in changes if x.is_move or _differ(x.a.start, x.b.start) or _differ(x.a.finish, x.b.finish)]
+    changes = [change for change in changes if change.is_move or _is_shifted(change.a, change.b)]
     changes.sort(key=lambda change: (min(change.a.start, change.b.start), not change.is_move))
     moved = _tried_alone(problem, a, b, [change for change in changes if change.is_move])
     return PlanDiff(
@@ -127,7 +135,36 @@ def diff(problem: Problem, a: Plan, b: Plan) -> PlanDiff:
     )
 
 
-def _paired(a: Plan, b: Plan) -> list[TaskChange]:
+class Timings:
+    """Numbers the times that each task has in several plans, so that any two plans can be compared without them."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, list[TaskSlot]] = defaultdict(list)
+
+    def of(self, slot: TaskSlot) -> int:
+        """Two runs of a task get the same number if ``diff`` finds the same times in them."""
+        seen = self._seen[slot.name]
+        for number, other in enumerate(seen):
+            if not _is_shifted(slot, other):
+                return number
+        seen.append(slot)
+        return len(seen) - 1
+
+    def as_predicted(self, plan: Plan, trace: Trace) -> dict[TaskSlot, int]:
+        """No measured time is the predicted one. So a run that takes about as long gets its prediction's number."""
+        return {x.b: self.of(x.a) for x in _paired(plan, trace) if not _strays(x.a, x.b, plan.makespan)}
+
+
+def _is_shifted(a: TaskSlot, b: TaskSlot) -> bool:
+    return _differ(a.start, b.start) or _differ(a.finish, b.finish)
+
+
+def _strays(predicted: TaskSlot, measured: TaskSlot, makespan: float) -> bool:
+    length = predicted.finish - predicted.start
+    return abs(measured.finish - measured.start - length) > max(STRAY * length, _LEAST_STRAY * makespan)
+
+
+def _paired(a: Timeline, b: Timeline) -> list[TaskChange]:
     """A run goes with its task's run on the same device, or else with the earliest that is left."""
     in_a, in_b = ({slot[:2]: slot for slot in plan.tasks} for plan in (a, b))
     left = defaultdict(list)
@@ -164,7 +201,7 @@ def _tried_alone(problem: Problem, a: Plan, b: Plan, moves: list[TaskChange]) ->
     return (*map(tried, moves[:_MOST_TRIED_ALONE]), *moves[_MOST_TRIED_ALONE:])
 
 
-def _place(slot: TaskSlot) -> str:
+def site_of(slot: TaskSlot) -> str:
     return f"{slot.device}/{slot.backend}" if slot.backend else slot.device
 
 

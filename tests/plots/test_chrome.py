@@ -1,7 +1,6 @@
 import json
 from collections import defaultdict
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -49,14 +48,48 @@ def test_a_plan_beside_its_trace_in_microseconds():
     assert (slices(document)[0]["args"]["backend"], slices(document)[1]["args"]["size"]) == ("numba", 64)
 
 
+def as_perfetto_reads(document, whole=int):
+    """The name, start and finish of each slice that Perfetto's importer keeps, in nanoseconds.
+
+    It multiplies microseconds by 1,000, and makes them ``whole``. A thread's open slices are a stack of at most 255.
+    One that starts within another and ends after it is dropped. Slices of no length at one moment nest.
+    """
+    processes, threads = names(document, "process"), names(document, "thread")
+    events = document["traceEvents"]
+    assert all(type(event[key]) is int and 0 < event[key] < 2**32 for event in events for key in ("pid", "tid"))
+    assert len({(event["pid"], event["tid"]) for event in events}) == len(processes) + len(threads)
+    assert processes.keys().isdisjoint(threads)
+    assert list(document) == ["traceEvents"]  # Some versions took displayTimeUnit for the unit of the times.
+
+    kept, stacks = [], defaultdict(list)
+    for event in sorted(slices(document), key=lambda event: event["ts"]):
+        start, length, stack = whole(event["ts"] * 1e3), whole(event["dur"] * 1e3), stacks[event["tid"]]
+        assert (event["tid"] in threads, length >= 0) == (True, True)
+        while stack and stack[-1][1] <= start and not (length == 0 and stack[-1] == (start, start)):
+            stack.pop()
+        assert all(begin == end for begin, end in stack), "it would be dropped, or shown as a part of another"
+        if len(stack) < 255:
+            stack.append((start, start + length))
+            kept.append((event["name"], start, start + length))
+    return sorted(kept)
+
+
+def in_nanoseconds(plan):
+    return sorted((x.name, round(x.start * 1e9), round(x.finish * 1e9)) for x in (*plan.work, *plan.transfers))
+
+
+@pytest.mark.parametrize("whole", [int, round])
 @pytest.mark.parametrize("seed", range(12))
-def test_every_slot_is_there_and_no_two_on_a_thread_overlap(seed):
+def test_perfetto_keeps_every_slot_with_its_times(seed, whole):
     plan = hs.schedule(random_problem(seed, 30), "roundrobin")
-    events, threads = slices(hs.to_chrome_trace(plan)), defaultdict(list)
-    assert sorted(event["name"] for event in events) == sorted(slot.name for slot in (*plan.tasks, *plan.transfers))
-    for event in events:
-        threads[event["tid"]].append((round(event["ts"] * 1e3), round(event["dur"] * 1e3)))
-    assert all(start + length <= after for own in threads.values() for (start, length), (after, _) in pairwise(own))
+    assert as_perfetto_reads(json.loads(json.dumps(hs.to_chrome_trace(plan))), whole) == in_nanoseconds(plan)
+
+
+@pytest.mark.parametrize("length", [1001e-9, 0.0])
+def test_perfetto_keeps_slices_that_touch_or_pile_up(length):
+    tasks = [TaskSlot(f"t{n}", "cpu", n * length, (n + 1) * length) for n in range(600)]
+    trace = hs.Trace(scheduler="any", makespan=600 * length, tasks=tasks)
+    assert as_perfetto_reads(hs.to_chrome_trace(trace)) == in_nanoseconds(trace)
 
 
 @pytest.mark.parametrize(("factor", "unit", "end"), [(1, "1", 80e6), (1e12, "1e+09", 80e9), (1e-9, "1e-06", 80e3)])

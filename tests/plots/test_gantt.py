@@ -9,6 +9,8 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 import hesched as hs
+from hesched.plots.bar_labels import BarLabels
+from hesched.scheduling.model import TaskSlot
 from tests.support.problems import chain_with_layouts
 from tests.support.timelines import as_trace, emulated
 
@@ -75,7 +77,10 @@ def test_a_path_that_is_inferred_says_so_and_can_be_left_out(plan):
     assert underlined(plain) == [[]]
 
 
-def test_no_transfer_hides_another(plan, ax):
+@pytest.mark.parametrize("is_crowded", [False, True])
+def test_no_transfer_hides_another(plan, ax, is_crowded):
+    if is_crowded:
+        plan = hs.schedule(hs.Problem.from_arrays([[1, None]] + [[None, 1]] * 30, [(0, n, 9) for n in range(1, 31)]))
     hs.gantt(plan, ax=ax)
     bars = [
         bar.get_extents() for each in ax.collections if isinstance(each, PolyCollection) for bar in each.get_paths()
@@ -163,3 +168,16 @@ def test_a_stream_is_coloured_by_frame_or_model_and_has_its_frames_marked():
     assert legend_of(hs.gantt(frames, color_by="model", path="a.png"))[:2] == ["a", "b"]
     assert [label.get_text() for label in by_frame.axes[0].get_yticklabels()] == ["d0", "a frames", "b frames"]
     assert (marks_on(by_frame)["dropped frame"], marks_on(by_frame)["missed deadline"]) == ([2], [2, 4, 6])
+
+
+@pytest.mark.parametrize(
+    ("name", "op_type", "labels"),
+    [
+        *((name, "Conv", ["Conv"]) for name in ("n15", "472", "node_3", "n15[0:32]", "n15#2")),
+        ("left/n15", "Conv", ["left/Conv", "Conv"]),
+        *((name, "Gemm", [name, "Gemm"]) for name in ("fc6", "features/3", "n15_gate", "卷积")),
+        ("T1", None, ["T1"]),
+    ],
+)
+def test_a_name_gives_way_to_the_type_if_it_tells_nothing_or_does_not_fit(name, op_type, labels):
+    assert BarLabels(None).of(TaskSlot(name, "cpu", 0, 1, type=op_type)) == labels

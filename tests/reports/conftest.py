@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import hesched as hs
+from tests.support.problems import HEFT_PAPER
 
 _OFFLINE = [
     "--disable-gpu",
@@ -20,7 +21,7 @@ _OFFLINE = [
 
 
 # Playwright keeps an event loop running in this thread, which must end before tests that start their own.
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     found = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     if found is None:
@@ -30,24 +31,38 @@ def browser():
         yield playwright.chromium.launch(executable_path=found, args=_OFFLINE)
 
 
+@pytest.fixture(scope="package")
+def paper_report(tmp_path_factory):
+    """Of the HEFT paper's graph. Its schedulers are heft, cpop and fastest, in that order."""
+    path = tmp_path_factory.mktemp("paper") / "report.html"
+    hs.write_report(hs.compare(hs.load_problem(HEFT_PAPER), "cpop,heft"), path)
+    return path
+
+
+@pytest.fixture
+def paper(opened, paper_report):
+    return opened(paper_report)
+
+
 @pytest.fixture
 def opened(browser):
     """Opens a report, or writes and opens a subject's. Afterwards: it asked for nothing, and nothing went wrong."""
     page, troubles, requests = browser.new_page(viewport={"width": 1200, "height": 1000}), [], []
+    reports = set()
     page.on("console", lambda message: troubles.append(message.text))
     page.on("pageerror", lambda error: troubles.append(error.message))
     page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
     page.on("request", lambda request: requests.append(request.url))
 
-    def open_report(subject):
+    def open_report(subject, address=""):
         path = Path(subject if str(subject).endswith(".html") else "opened.html").resolve()
         if path.name == "opened.html":
             hs.write_report(subject, path)
-        page.goto(path.as_uri())
-        requests.remove(path.as_uri())
+        reports.add(path.as_uri())
+        page.goto(path.as_uri() + address)
         return page
 
     yield open_report
     page.close()
     assert troubles == []
-    assert [url for url in requests if not url.startswith("data:")] == []
+    assert [url for url in requests if not url.startswith("data:") and url not in reports] == []

@@ -38,3 +38,20 @@ def point(page, row, share):
 def tooltip_at(page, row, share):
     page.mouse.move(*point(page, row, share))
     return page.locator("#tooltip div:visible").all_text_contents()
+
+
+def selected(page):
+    """The title of the Gantt chart's selected bar or gap, and what it waited for."""
+    return tuple(page.locator("#why strong, #why .wait").all_text_contents())
+
+
+def press(page, *keys):
+    for key in keys:
+        page.press("#chart", key)
+    return selected(page)
+
+
+def shapes(page, selector):
+    """How many boxes, lines or arrows the Gantt chart's paths of this class hold."""
+    paths = page.locator(f"#chart {selector}").evaluate_all("paths => paths.map(path => path.getAttribute('d'))")
+    return sum(path.count("Q") or path.count("M") for path in paths)

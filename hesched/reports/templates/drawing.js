@@ -1,11 +1,13 @@
-// Draws one schedule. All the bars of a colour are one path, and bars thinner than a pixel are merged, so the cost
-// of a frame depends on the chart's size more than on the plan's. Names only ever become textContent.
+// Draws the panels. All a row's bars of one look are one path, and bars thinner than a pixel are merged, so the cost of
+// a frame depends on the chart's size more than on the plan's. Names only ever become textContent.
 
-const byId = (id) => document.getElementById(id);
-const { problems, colours, texts } = JSON.parse(byId("schedules").textContent);
 const chart = byId("chart");
-
-const HEADING_HEIGHT = 30, AXIS_HEIGHT = 42, RIGHT_MARGIN = 20, CHARACTER_WIDTH = 7, TICK_SPACING = 85;
+const TICK_SPACING = 85;
+const MARK_SHAPES = {
+  release: "m0 5l5 9h-10z", deadline: "m0 -5l5 -9h-10z", "missed deadline": "m0 -5l5 -9h-10z",
+  "dropped frame": "m-4 6l8 8m0 -8l-8 8",
+};
+const classOf = (words) => words.replace(" ", "-");
 
 function element(tag, attributes, text = "") {
   const made = document.createElementNS(chart.namespaceURI, tag);
@@ -14,96 +16,95 @@ function element(tag, attributes, text = "") {
   return made;
 }
 
-function unitFor(schedule, time) {
-  if (!schedule.isInSeconds) return { name: "", scale: 1 };
-  if (time >= 1) return { name: "s", scale: 1 };
-  return time >= 1e-3 ? { name: "ms", scale: 1e3 } : { name: "µs", scale: 1e6 };
+function html(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children);
+  return made;
 }
 
-function formatTime(schedule, time, digits = schedule.isInSeconds ? 4 : 6) {
-  const unit = unitFor(schedule, time);
-  return `${Number((time * unit.scale).toPrecision(digits))} ${unit.name}`.trim();
-}
+const rounded = (pixels) => Math.round(pixels * 10) / 10;
+const outline = ({ left, right, top, height }) =>
+  `M${rounded(left)} ${rounded(top)}H${rounded(right)}v${rounded(height)}H${rounded(left)}z`;
 
-// As much of a text as fits. Scripts from Hangul on are about twice as wide as Latin.
-function fitted(text, width) {
-  let kept = "";
-  for (const letter of text) {
-    width -= CHARACTER_WIDTH * (letter >= "\u1100" && letter !== "→" ? 1.8 : 1);
-    if (width < 0) return [...kept].length > 3 ? `${[...kept].slice(0, -1).join("")}…` : "";
-    kept += letter;
+// Boxes that are drawn as one path. They come in order of their starts. Wide ones keep a gap to their neighbours, and
+// thin ones at one height join.
+class Shapes {
+  #boxes = [];
+  #lastAt = new Map();
+
+  add({ left, right, top, height }) {
+    const last = this.#lastAt.get(top);
+    if (right - left > 4) right -= 1;
+    if (last && left <= last.right + 0.01) {
+      last.right = Math.max(last.right, right);
+    } else {
+      this.#boxes.push({ left, right, top, height });
+      this.#lastAt.set(top, this.#boxes.at(-1));
+    }
   }
-  return kept;
+
+  get filled() {
+    return this.#boxes.map(outline).join("");
+  }
+
+  get stroked() {
+    return this.#boxes.map(({ left, right, top }) => `M${rounded(left)} ${top}H${rounded(right)}`).join("");
+  }
 }
 
-// Where everything goes, for a view: {schedule, from, to, showsTransfers, showsCritical}.
-function layOut(view, width) {
-  const shown = view.schedule.panels.map((panel) => panel.rows.filter((row) => view.showsTransfers || !row.isLink));
-  const height = shown.flat().length > 40 ? 18 : 30;
-  const longest = Math.max(0, ...shown.flat().map((row) => row.label.length));
-  const left = Math.min(width / 3, 200, Math.max(70, longest * CHARACTER_WIDTH + 16)), right = width - RIGHT_MARGIN;
-  let bottom = 0;
-  const panels = view.schedule.panels.map((panel, index) => {
-    const top = bottom + HEADING_HEIGHT;
-    bottom = top;
-    const lanes = shown[index].map((row) => {
-      const lane = { row, top: bottom, height: row.isLink ? 18 : height };
-      bottom += lane.height;
-      return lane;
-    });
-    return { panel, top, bottom, lanes };
+function shapesFor(all, key) {
+  return all.get(key) ?? all.set(key, new Shapes()).get(key);
+}
+
+// Tiers keep a gap where they have room for one. Those thinner than a pixel share it.
+function inTier(box, row) {
+  if (row.tiers === 1) return box;
+  return box.height < 1 ? { ...box, top: Math.floor(box.top), height: 1 } : { ...box, height: box.height * 0.75 };
+}
+
+const lookOf = (kind, view) => kind.looks[view.colouring] ?? kind.looks.backend;
+
+function drawBars(layout, view, { row, top, height }) {
+  const found = new Map(), faded = new Map(), lines = new Map(), names = [];
+  for (const bar of row.bars) {
+    if (!isInView(layout, bar)) continue;
+    const box = boxOf(layout, bar), look = lookOf(bar.kind, view), isFaded = view.matches && !view.matches.has(bar);
+    shapesFor(isFaded ? faded : found, look?.fill).add(inTier(box, row));
+    const change = view.showsChanges && view.comparison?.changes.get(bar);
+    if (change) shapesFor(lines, change === "shifted" ? "shifted" : "moved").add({ ...box, top: top + 3 });
+    if (view.showsCritical && bar.isCritical) {
+      const under = row.tiers > 1 ? 0.75 * box.height - 1.5 : box.height + 2; // Below a tier comes the next.
+      shapesFor(lines, "critical").add({ ...box, top: rounded(box.top + under) });
+    }
+    const name = look && box.right - box.left > 2 * CHARACTER_WIDTH && fitted(labelsOf(bar), box.right - box.left - 4);
+    const place = { x: (box.left + box.right) / 2, y: top + height / 2 };
+    if (name) names.push(element("text", { class: "name", ...place, ...(isFaded ? {} : { fill: look.ink }) }, name));
+  }
+  const paths = (all, manner) => [...all].map(([fill, shapes]) =>
+    element("path", { class: `${fill ? "tasks" : "transfers"} ${manner}`, ...(fill && { fill }), d: shapes.filled }));
+  const marking = [...lines].map(([name, shapes]) => element("path", { class: name, d: shapes.stroked }));
+  return [...paths(faded, "faded"), ...paths(found, ""), ...marking, ...names];
+}
+
+// Releases and deadlines.
+function drawMarks(layout, { row, top, height }) {
+  const marks = row.panel.marks.filter((mark) => mark.row === row.label && isOnAxis(layout, mark.time));
+  return Object.entries(MARK_SHAPES).flatMap(([kind, shape]) => {
+    const places = new Set(marks.filter((mark) => mark.kind === kind).map((mark) => Math.round(layout.x(mark.time))));
+    const d = [...places].map((x) => `M${x} ${top + height / 2}${shape}`).join("");
+    return d ? [element("path", { class: `mark ${classOf(kind)}`, d })] : [];
   });
-  const pixelsPerTime = (right - left) / (view.to - view.from);
-  return {
-    width, left, right, bottom, panels, pixelsPerTime,
-    x: (time) => left + (time - view.from) * pixelsPerTime,
-    time: (x) => view.from + (x - left) / pixelsPerTime,
-  };
 }
 
-// A bar's visible part in pixels, at least one wide; null if it is out of view.
-function spanOf(layout, row, index) {
-  const from = layout.x(row.start[index]), to = layout.x(row.start[index] + row.length[index]);
-  if (to < layout.left || from > layout.right) return null;
-  const left = Math.max(from, layout.left);
-  return { left, right: Math.max(Math.min(to, layout.right), left + 1) };
+function drawLane(layout, view, lane) {
+  const place = { x: layout.left - 8, y: lane.top + lane.height / 2 };
+  const label = element("text", { class: "device", ...place }, fitted([lane.row.label], layout.left - 10));
+  label.append(element("title", {}, lane.row.label));
+  return [label, ...drawBars(layout, view, lane), ...drawMarks(layout, lane)];
 }
 
-// Spans come in order of their starts. Wide ones keep a gap to their neighbours; thin or overlapping ones join.
-function addSpan(spans, { left, right }) {
-  const last = spans.at(-1);
-  if (right - left > 4) right -= 1;
-  if (last && left <= last.right + 0.01) last.right = Math.max(last.right, right);
-  else spans.push({ left, right });
-}
-
-function outline(spans, top, height) {
-  return spans.map(({ left, right }) => `M${left.toFixed(1)} ${top}H${right.toFixed(1)}v${height}H${left.toFixed(1)}z`)
-    .join("");
-}
-
-function drawBars(layout, { row, top, height }, showsCritical) {
-  const byCategory = new Map(), critical = new Set(showsCritical ? row.critical : []), marked = [], names = [];
-  row.start.forEach((_, index) => {
-    const span = spanOf(layout, row, index), category = row.category[index];
-    if (!span) return;
-    if (!byCategory.has(category)) byCategory.set(category, []);
-    addSpan(byCategory.get(category), span);
-    if (critical.has(index)) addSpan(marked, span);
-    if (row.isLink || span.right - span.left < 2 * CHARACTER_WIDTH) return;
-    const name = fitted(texts[row.name[index]], span.right - span.left - 6);
-    const place = { x: (span.left + span.right) / 2, y: top + height / 2 - 1 };
-    if (name) names.push(element("text", { class: "name", fill: colours[category].ink, ...place }, name));
-  });
-  const bars = [...byCategory].map(([category, spans]) => element("path", {
-    class: row.isLink ? "transfers" : "tasks", fill: colours[category].fill, d: outline(spans, top + 3, height - 8),
-  }));
-  if (marked.length) bars.push(element("path", { class: "critical", d: outline(marked, top + height - 4, 3) }));
-  return [...bars, ...names];
-}
-
-function drawAxis(layout, view) {
-  const unit = unitFor(view.schedule, view.to), from = view.from * unit.scale, to = view.to * unit.scale;
+function drawAxis(layout, schedule) {
+  const unit = unitFor(schedule, layout.to), from = layout.from * unit.scale, to = layout.to * unit.scale;
   const rough = (to - from) / Math.max(2, (layout.right - layout.left) / TICK_SPACING);
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.8);
@@ -116,56 +117,75 @@ function drawAxis(layout, view) {
     parts.push(element("text", { class: "tick", x, y: layout.bottom + 12 }, Number((count * step).toPrecision(12))));
   }
   const middle = { x: (layout.left + layout.right) / 2, y: layout.bottom + 31 };
-  return [...parts, element("text", { class: "tick", ...middle }, `time (${unit.name || "the task graph's own unit"})`)];
+  const title = `time (${unit.name || "the task graph's own unit"})`;
+  return [...parts, element("text", { class: "tick", ...middle }, title)];
 }
 
-function drawPanel(layout, view, { panel, top, bottom, lanes }) {
-  const { schedule } = view, isPlan = panel === schedule.panels[0];
-  const heading = `${panel.heading}${isPlan ? "" : " in a traced run"}: ${formatTime(schedule, panel.makespan)}`;
+// Beside another scheduler's, a panel needs its own scheduler's name.
+const headingOf = (panel, view) =>
+  view.beside ? `${panel.schedule.label}, ${panel.heading}` : capitalised(panel.heading);
+
+function drawPanel(layout, view, { panel, top, bottom }) {
+  const { schedule, makespan } = panel, tags = schedule.tags.map((tag) => ` [${tag}]`).join("");
+  const heading = `${headingOf(panel, view)}${panel.heading === "measured" ? " in a traced run" : ""}`;
   const parts = [
-    element("text", { class: "heading", x: 0, y: top - 11 }, heading + schedule.tags.map((tag) => ` [${tag}]`).join("")),
+    element("text", { class: "heading", x: 0, y: top - 11 }, `${heading}: ${formatTime(schedule, makespan)}${tags}`),
   ];
-  for (const lane of lanes) {
-    const place = { x: layout.left - 8, y: lane.top + lane.height / 2 - 1 };
-    const label = element("text", { class: "device", ...place }, fitted(lane.row.label, layout.left - 10));
-    label.append(element("title", {}, lane.row.label));
-    parts.push(label, ...drawBars(layout, lane, view.showsCritical));
-  }
-  if (view.from <= panel.makespan && panel.makespan <= view.to) {
-    const x = layout.x(panel.makespan);
-    parts.push(element("line", { class: "end", x1: x, x2: x, y1: top, y2: bottom }));
+  if (isOnAxis(layout, makespan)) {
+    parts.push(element("line", { class: "end", x1: layout.x(makespan), x2: layout.x(makespan), y1: top, y2: bottom }));
   }
   return parts;
 }
 
+function legendEntries(layout, view) {
+  const rows = [...layout.lanes.keys()], entries = new Map(), box = "M1 1h12v12H1z", line = "M0 7h14";
+  const looks = rows.flatMap((row) => row.kinds.map((kind) => lookOf(kind, view)).filter(Boolean));
+  looks.sort((one, other) => one.category.localeCompare(other.category, "en", { numeric: true }));
+  for (const { category, fill } of looks) entries.set(category, { class: "tasks", fill, d: box });
+  if (rows.some((row) => row.role === "link")) entries.set("transfer", { class: "transfers", d: box });
+  for (const { kind } of view.panels.flatMap((panel) => panel.marks)) {
+    const d = `M7 ${kind.endsWith("deadline") ? 17 : -3}${MARK_SHAPES[kind]}`;
+    entries.set(kind, { class: `mark ${classOf(kind)}`, d });
+  }
+  if (view.showsCritical && view.panels.some((panel) => panel.last)) {
+    entries.set("on the critical path", { class: "critical", d: line });
+  }
+  if (view.showsChanges && view.comparison) {
+    const [moved, shifted] = view.beside ? ["moved", "other times"] : ["ran elsewhere", "not as long as predicted"];
+    entries.set(moved, { class: "moved", d: line }).set(shifted, { class: "shifted", d: line });
+  }
+  return entries;
+}
+
 function drawLegend(layout, view) {
-  const rows = layout.panels.flatMap(({ lanes }) => lanes.map((lane) => lane.row)), entries = new Map();
-  for (const row of rows) {
-    for (const category of new Set(row.category)) {
-      entries.set(texts[category], { fill: colours[category].fill, kind: row.isLink ? "transfers" : "" });
-    }
-  }
-  if (view.showsCritical && rows.some((row) => row.critical.length)) {
-    entries.set("on the critical path", { fill: "", kind: "critical" });
-  }
-  byId("legend").replaceChildren(...[...entries].map(([name, { fill, kind }]) => {
-    const entry = document.createElement("li"), swatch = document.createElement("i");
-    swatch.className = kind;
-    swatch.style.background = fill;
-    entry.append(swatch, name);
-    return entry;
+  byId("legend").replaceChildren(...[...legendEntries(layout, view)].map(([name, attributes]) => {
+    const swatch = element("svg", { viewBox: "0 0 14 14", "aria-hidden": true });
+    swatch.append(element("path", attributes));
+    return html("li", "", swatch, name);
   }));
 }
 
-function draw(view) {
-  const layout = layOut(view, Math.max(chart.clientWidth, 240)), isEmpty = !layout.panels.length;
-  const bands = layout.panels.flatMap(({ lanes }) => lanes).map(({ top, height }) =>
-    element("rect", { class: "band", x: layout.left, width: layout.right - layout.left, y: top + 1, height: height - 2 }));
-  const panels = layout.panels.flatMap((panel) => drawPanel(layout, view, panel));
+function draw(layout, view) {
+  const lanes = [...layout.lanes.values()], isEmpty = !layout.panels.length;
+  const band = { class: "band", x: layout.left, width: layout.right - layout.left };
+  const bands = lanes.map(({ top, height }) => element("rect", { ...band, y: top + 1, height: height - 2 }));
   chart.setAttribute("viewBox", `0 0 ${layout.width} ${isEmpty ? 1 : layout.bottom + AXIS_HEIGHT}`);
-  chart.replaceChildren(...bands, ...(isEmpty ? [] : drawAxis(layout, view)), ...panels);
+  byId("bars").replaceChildren(
+    ...bands,
+    ...(isEmpty ? [] : drawAxis(layout, view.schedule)),
+    ...layout.panels.flatMap((panel) => drawPanel(layout, view, panel)),
+    ...lanes.flatMap((lane) => drawLane(layout, view, lane)),
+  );
   drawLegend(layout, view);
-  const [from, to] = [view.from, view.to].map((time) => formatTime(view.schedule, time, 6));
+  const [from, to] = [layout.from, layout.to].map((time) => formatTime(view.schedule, time, 6));
   byId("window").textContent = isEmpty ? "" : `Showing ${from} to ${to}`;
-  return layout;
+}
+
+// A frame around each of these bars that can be seen. It is wide enough to be found, however thin the bar.
+function drawFrames(layout, bars, className) {
+  return bars.filter((bar) => layout.lanes.has(bar.row) && isInView(layout, bar)).map((bar) => {
+    const box = boxOf(layout, bar), more = Math.max(5 - (box.right - box.left), 0) / 2;
+    const d = outline({ ...box, left: box.left - more, right: box.right + more });
+    return element("path", { class: className, d });
+  });
 }

@@ -9,43 +9,32 @@ handoffs between lanes, and begins with the run or at a release.
     gpu            [     b     ]               c could take longer at no cost.
 
 A record gives each step's cause, and ``walk_back`` is its one reader. For a plan, the simulator keeps the record. For
-the trace of a real run, the simulator's rules are put to the times that were observed. Without the problem the inputs
-are unknown, and the cause is taken to be whatever finished last before the step began.
+the trace of a real run, for a stream's frames, and without the problem, ``causes.py`` works it out from the times.
 """
 
-from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from hesched.scheduling.analysis.reenacting import reenacted
-from hesched.scheduling.model import (
-    HOST,
-    NONE,
-    Plan,
-    Problem,
-    TaskSlot,
-    Timeline,
-    Trace,
-    TransferSlot,
-    require_made_for,
+from hesched.scheduling.analysis.causes import (
+    ROUNDING,
+    AnySlot,
+    Cause,
+    bringers,
+    guessed_causes,
+    observed_causes,
+    place_of,
 )
-from hesched.scheduling.model.placement import Placement, listed_copies, transfer_slots
-from hesched.scheduling.simulation import timing
+from hesched.scheduling.analysis.reenacting import reenacted
+from hesched.scheduling.model import HOST, NONE, Plan, Problem, TaskSlot, Trace, require_made_for
+from hesched.scheduling.model.placement import Placement, transfer_slots
 from hesched.scheduling.simulation.checker import check
-from hesched.scheduling.simulation.simulator import decisions_of, require_completion
-from hesched.scheduling.simulation.timing import DECISION, INPUT, LANE, LAUNCH, REASONS, RELEASE
-from hesched.support.errors import PlanError, listing, require_type, warn
-
-_ROUNDING = 1e-9
-"""How far, as a share of the makespan, a plan's time may be from the simulator's."""
-_MOST_TIES = 100
-"""Thousands of steps of no length can finish together, and each would look through all the others."""
-
-AnySlot = TaskSlot | TransferSlot
+from hesched.scheduling.simulation.simulator import require_completion
+from hesched.scheduling.simulation.timing import DECISION, INPUT, LANE, LAUNCH, REASONS
+from hesched.support.errors import require_type, warn
 
 
 def critical_path(plan: Plan | Trace, problem: Problem | None = None) -> tuple[str, ...]:
@@ -57,15 +46,41 @@ def critical_path(plan: Plan | Trace, problem: Problem | None = None) -> tuple[s
 def critical_slots(plan: Plan | Trace, problem: Problem | None = None) -> tuple[AnySlot, ...]:
     """The tasks, Permutes and transfers on the critical path, first to last. A task whose launch is on it counts."""
     require_type("plan", plan, Plan, Trace)
-    slots: list[AnySlot] = [*plan.permutes, *plan.tasks, *plan.transfers]
-    if problem is not None and isinstance(plan, Plan):
+    if problem is not None and isinstance(plan, Plan) and not plan.frames:
         history = History(problem, plan)
-        return _slots_of([history.activity(step) for step in history.critical_path], slots)
-    if isinstance(plan, Plan) and plan.fetch:  # A copy that a policy has wasted can outlast the run.
-        slots = [slot for slot in slots if isinstance(slot, TaskSlot) or slot.finish <= plan.makespan]
-    slots.sort(key=lambda slot: (slot.finish, slot.start))
-    causes = _guessed_causes(slots) if problem is None else _observed_causes(slots, problem, plan)
-    return tuple(slots[step] for step in walk_back(causes, len(slots) - 1))
+        return _slots_of([history.activity(step) for step in history.critical_path], _in_finish_order(plan))
+    slots, _, path = causes_of(plan, problem)
+    return tuple(slots[step] for step in path)
+
+
+class Causes(NamedTuple):
+    """A timeline's slots in order of finish, what each waited for, and which of them are its critical path."""
+
+    slots: list[AnySlot]
+    causes: list[Cause]
+    path: list[int]
+
+
+def causes_of(timeline: Plan | Trace, problem: Problem | None) -> Causes:
+    """A stream's frames go with the problem of one frame."""
+    slots = _in_finish_order(timeline)
+    if problem is None:
+        causes = guessed_causes(slots, timeline)
+    elif isinstance(timeline, Trace) or timeline.frames:
+        causes = observed_causes(slots, timeline, problem)
+    elif recorded := History(problem, timeline).causes(slots):
+        return recorded
+    else:  # The plan was edited, and its times follow from no rule.
+        causes = guessed_causes(slots, timeline)
+    # A copy that a policy has wasted can outlast the run.
+    end = timeline.makespan if isinstance(timeline, Plan) and timeline.fetch else np.inf
+    last = max((step for step, x in enumerate(slots) if isinstance(x, TaskSlot) or x.finish <= end), default=NONE)
+    return Causes(slots, causes, walk_back([cause.on for cause in causes], last))
+
+
+def _in_finish_order(timeline: Plan | Trace) -> list[AnySlot]:
+    slots: list[AnySlot] = [*timeline.permutes, *timeline.tasks, *timeline.transfers]
+    return sorted(slots, key=lambda slot: (slot.finish, slot.start))
 
 
 def walk_back(causes: Sequence[int], last: int) -> list[int]:
@@ -121,8 +136,8 @@ class History:
         self.first_launch, self.first_copy = len(problem.tasks), 2 * len(problem.tasks)
         self.copy_to = {pair: row for row, pair in enumerate(self.simulation.copies[["item", "target"]].tolist())}
         """By item and target memory: the copy's place among the transfers."""
-        steps = range(self.first_copy + len(self.transfers))
-        self.critical_path = walk_back([self._cause(step)[0] for step in steps], self._last_step())
+        self._causes = [self._cause(step) for step in range(self.first_copy + len(self.transfers))]
+        self.critical_path = walk_back([cause for cause, _ in self._causes], self._last_step())
 
     def activity(self, step: int) -> Activity:
         if step >= self.first_copy:
@@ -136,12 +151,56 @@ class History:
         return Activity("task" if task < self.problem.graph.first_permute else "permute", name, device, start, finish)
 
     def wait(self, step: int) -> Wait:
+        reason, cause, duration, handoff, *_ = self._recorded(step)
+        item = self.problem.graph.item_name(int(self.simulation.waits[step]["item"])) if reason == "input" else None
+        return Wait(reason, None if cause == NONE else self.activity(cause), item, duration, handoff)
+
+    def causes(self, slots: list[AnySlot]) -> Causes | None:
+        """The record by the plan's slots, if they have the simulator's times. A launch counts as its task's slot."""
+        steps = self._steps_of(slots)
+        if steps is None:
+            return None
+        position = {step: index for index, step in enumerate(steps)} | {NONE: NONE}
+        position |= {self.first_launch + task: position[task] for task in range(self.first_launch)}
+        graph, copies = self.problem.graph, self.simulation.copies[["item", "source"]].tolist()
+        memories = self.problem.machine.memory[self.placement.device].tolist()
+        makers, copy_steps = graph.items.producer.tolist(), {x: self.first_copy + at for x, at in self.copy_to.items()}
+        causes = []
+        for step in steps:
+            reason, cause, duration, handoff, *_ = self._recorded(step)
+            if reason == "launch":
+                cause, _ = self._causes[cause]
+            if step < self.first_launch:
+                items, memory = graph.reads(step), memories[step]
+            else:
+                *items, memory = copies[step - self.first_copy]
+            inputs = [position[each] for each in bringers(items, memory, makers, copy_steps)]
+            causes.append(Cause(reason, position[cause], duration, handoff, 0.0, inputs))
+        return Causes(slots, causes, list(dict.fromkeys(position[step] for step in self.critical_path)))
+
+    def _steps_of(self, slots: Sequence[AnySlot]) -> list[int] | None:
+        """Two edges between the same tasks have the same name, so their copies are told apart by their times."""
+        names, devices, simulation = self.problem.graph.plain_names, self.problem.devices, self.simulation
+        places = (devices[device] for device in self.placement.device.tolist())
+        work = zip(names, places, simulation.start.tolist(), simulation.finish.tolist(), strict=True)
+        own = dict(enumerate(work))
+        own |= {step: _outline(copy) for step, copy in enumerate(self.transfers, self.first_copy)}
+        written = [_outline(slot) for slot in slots]
+        if len(own) != len(written):
+            return None
+        pairs = zip(sorted(range(len(slots)), key=written.__getitem__), sorted(own, key=own.__getitem__), strict=True)
+        steps = [step for _, step in sorted(pairs)]
+        errors = np.subtract([own[step][2:] for step in steps], [each[2:] for each in written])
+        is_same = all(own[step][:2] == each[:2] for step, each in zip(steps, written, strict=True))
+        return steps if is_same and (np.abs(errors) <= ROUNDING * simulation.makespan).all() else None
+
+    def _recorded(self, step: int) -> Cause:
+        """Here, what it waited for goes by its step."""
         _, reason, item, _, duration, _ = self.simulation.waits[step].tolist()
-        cause, handoff = self._cause(step)
+        cause, handoff = self._causes[step]
         if cause == NONE and (reason == LANE or (reason == INPUT and self._copy_for(step, item) == NONE)):
-            return Wait("nothing")
-        name = self.problem.graph.item_name(item) if reason == INPUT else None
-        return Wait(REASONS[reason], None if cause == NONE else self.activity(cause), name, duration, handoff)
+            return Cause("nothing")
+        return Cause(REASONS[reason], cause, duration, handoff)
 
     def _cause(self, step: int) -> tuple[int, float]:
         """The step that the record points to, and the handoff between the two."""
@@ -195,7 +254,7 @@ class History:
         require_completion(problem, self.placement, simulation)
         # The checker lets a task start later than it could. No executor waits like that, so there is no cause to find.
         written = np.array([slot.start for slot in plan.in_start_order()])
-        differing = order[np.abs(written - simulation.start[order]) > _ROUNDING * simulation.makespan]
+        differing = order[np.abs(written - simulation.start[order]) > ROUNDING * simulation.makespan]
         if len(differing) and not plan.edited:
             name, start = problem.tasks[differing[0]], simulation.start[differing[0]]
             warn(
@@ -204,95 +263,16 @@ class History:
             )
 
 
-def _place(slot: AnySlot) -> str:
-    return slot.device if isinstance(slot, TaskSlot) else slot.link
+def _outline(slot: AnySlot) -> tuple[str, str, float, float]:
+    return slot.name, place_of(slot), slot.start, slot.finish
 
 
 def _slots_of(activities: Sequence[Activity], slots: Sequence[AnySlot]) -> tuple[AnySlot, ...]:
     namesakes = defaultdict(list)  # Two edges between the same tasks have the same name.
     for slot in slots:
-        namesakes[slot.name, _place(slot)].append(slot)
+        namesakes[slot.name, place_of(slot)].append(slot)
     path = []
     for activity in activities:
         if found := namesakes[activity.name, activity.place]:
             path.append(min(found, key=lambda slot: abs(slot.finish - activity.finish)))
     return tuple(dict.fromkeys(path))
-
-
-def _observed_causes(slots: Sequence[AnySlot], problem: Problem, trace: Timeline) -> list[int]:
-    """For a trace's slots in order of finish: what the rules say that each waited for, given when the others ended."""
-    require_type("problem", problem, Problem)
-    names, devices = {slot.name for slot in trace.tasks}, {slot.device for slot in trace.work}
-    if strangers := (names ^ set(problem.tasks)) | devices.difference(problem.devices):
-        raise PlanError(f"the trace is not of this problem: only one of them has {listing(sorted(strangers))}")
-    if trace.permutes or trace.duplicated:
-        done = {name: getattr(trace, name) for name in ("scheduler", "makespan", "tasks", "permutes", "duplicates")}
-        problem, _ = decisions_of(problem, Plan(**done))
-    work = {step: slot for step, slot in enumerate(slots) if isinstance(slot, TaskSlot)}
-    if {slot.name for slot in work.values()} != set(problem.graph.plain_names):  # The same tasks, in other layouts.
-        return _guessed_causes(slots)
-    task_of = {step: problem.graph.run_index(slot.name, slot.device) for step, slot in work.items()}
-    task_step = sorted(task_of, key=task_of.__getitem__)
-    transfers = {step: slot for step, slot in enumerate(slots) if isinstance(slot, TransferSlot)}
-    try:
-        copies = dict(zip(transfers, listed_copies(problem, list(transfers.values())).tolist(), strict=True))
-    except PlanError:  # The same tasks, but with other data between them.
-        return _guessed_causes(slots)
-    copy_step = {(item, target): step for step, (item, _, target, _, _) in copies.items()}
-
-    # Every copy has its observed time, whether it queued or not. How long a real handoff took is not known.
-    problem = problem.with_contention("link") if problem.machine.links.has_ports else problem  # No run has ports.
-    model = timing.cost_model(problem.under(trace.executor))
-    model = model._replace(has_queues=True, is_classic=False, handoff=0.0, wake=0.0)
-    device_of = np.array([problem.devices.index(_place(slots[step])) for step in task_step], np.int64)
-    times = timing.no_times(model, device_of)
-    times.finish[:] = [slots[step].finish for step in task_step]
-    times.copy_start[:] = times.copy_finish[:] = np.append(times.finish, 0.0)[model.flow.producer, None]
-    for item, _, target, _, finish in copies.values():
-        times.copy_finish[item, target] = finish
-
-    causes: list[int] = []
-    last_on_lane: dict[int, int] = {}
-    for step in range(len(slots)):
-        if step in copies:
-            item, memory, target, _, _ = copies[step]
-            inputs, lane = timing.copy_input(model, times, item, target), model.link_lane[memory, target]
-        else:
-            task = task_of[step]
-            lane, memory = model.lane[device_of[task]], model.memory[device_of[task]]
-            inputs = timing.task_inputs(model, times, task, device_of[task])
-        ahead = NONE if lane == NONE else last_on_lane.get(lane, NONE)
-        last_on_lane[lane] = step
-        hold = timing.slot_after(inputs, 0.0, 0.0, 0.0, -np.inf if ahead == NONE else slots[ahead].finish).wait.last
-        if hold.reason == RELEASE:
-            causes.append(NONE)
-        elif hold.reason != INPUT or hold.item == NONE:
-            causes.append(ahead)
-        else:
-            producer = model.flow.producer[hold.item]
-            causes.append(copy_step.get((hold.item, memory), ahead if producer == NONE else task_step[producer]))
-    return causes
-
-
-def _guessed_causes(slots: Sequence[AnySlot]) -> list[int]:
-    """For slots in order of finish: whichever finished last before each one began."""
-    finishes, causes = [slot.finish for slot in slots], []
-    for step, slot in enumerate(slots):
-        done = bisect_right(finishes, slot.start, hi=step)
-        if done:
-            tied = range(bisect_left(finishes, finishes[done - 1]), done)[-_MOST_TIES:]
-            causes.append(max(reversed(tied), key=lambda other: _kinship(slots[other], slot)))
-        else:
-            causes.append(NONE)
-    return causes
-
-
-def _kinship(earlier: AnySlot, later: AnySlot) -> tuple[bool, bool]:
-    """Of steps that finished together, how sure it is that ``later`` had to wait for this one."""
-    if isinstance(earlier, TaskSlot):
-        if isinstance(later, TaskSlot):
-            return earlier.device == later.device, earlier.device == later.device
-        return later.name.startswith(f"{earlier.name} -> "), earlier.device == later.source
-    if isinstance(later, TaskSlot):
-        return earlier.name.endswith(f" -> {later.name}"), earlier.target == later.device
-    return False, _place(earlier) == _place(later)
