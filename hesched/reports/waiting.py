@@ -41,7 +41,9 @@ def _reason(slot: AnySlot, on: AnySlot | None, cause: Cause) -> str:
         case "launch":
             return "It waited {duration} for its launch" + (", which had to follow {on}." if on else ".")
         case "decision":
-            return "It waited {duration} for the policy to decide" + (", after {on}." if on else ".")
+            how_long = "" if isinstance(slot, TransferSlot) else " {duration}"
+            when = ", which it did {handoff} after {on} ended." if cause.handoff else ", which it did when {on} ended."
+            return f"It waited{how_long} for the policy to decide{when if on else '.'}"
         case "release":
             return "It waited {duration} for its release."
         case "frame":

@@ -32,6 +32,12 @@ def browser():
 
 
 @pytest.fixture(scope="package")
+def context(browser):
+    """A tab in it opens sooner than one with a profile of its own."""
+    return browser.new_context(viewport={"width": 1200, "height": 1000})
+
+
+@pytest.fixture(scope="package")
 def paper_report(tmp_path_factory):
     """Of the HEFT paper's graph. Its schedulers are heft, cpop and fastest, in that order."""
     path = tmp_path_factory.mktemp("paper") / "report.html"
@@ -45,9 +51,9 @@ def paper(opened, paper_report):
 
 
 @pytest.fixture
-def opened(browser):
+def opened(context):
     """Opens a report, or writes and opens a subject's. Afterwards: it asked for nothing, and nothing went wrong."""
-    page, troubles, requests = browser.new_page(viewport={"width": 1200, "height": 1000}), [], []
+    page, troubles, requests = context.new_page(), [], []
     reports = set()
     page.on("console", lambda message: troubles.append(message.text))
     page.on("pageerror", lambda error: troubles.append(error.message))

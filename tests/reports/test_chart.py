@@ -12,7 +12,7 @@ from tests.support.models import inception_block, saved
 from tests.support.problems import HEFT_PAPER
 
 _CONTRAST = """(shape, property) => {
-  const context = new OffscreenCanvas(1, 1).getContext("2d");
+  const context = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
   const luminance = (colour) => {
     context.fillStyle = colour;
     context.fillRect(0, 0, 1, 1);

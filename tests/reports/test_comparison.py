@@ -71,6 +71,7 @@ def test_an_emulated_run_says_so_and_shows_both_times_of_an_op(opened, hesched):
     assert (name, detail) == ("stem", f"Conv · {stem['backend']} on {stem['device']}")
     assert "These times are emulated" in rest
     assert page.inner_text("#difference-count").endswith("more or less time than predicted.")
+    press(page, "0")
     page.locator("#chart .band").last.click(position={"x": 1, "y": 5})
     assert "that the trace does not explain" in press(page, "Home")[1]
     assert ["emulated" in text for text in page.locator("h1 .tag, #chart .heading").all_text_contents()] == [True] * 3

@@ -9,7 +9,7 @@ from hesched.pipeline.comparison import Comparison, Row
 from hesched.reports.schedules import Schedule, Schedules
 from hesched.scheduling.model import Overheads
 from tests.reports.reading import point, press, selected, shapes, tooltip_at, window
-from tests.support.problems import HEFT_PAPER, chain_with_layouts, changed, random_problem
+from tests.support.problems import HEFT_PAPER, chain_with_layouts, changed
 from tests.support.timelines import as_trace
 
 
@@ -117,7 +117,7 @@ def test_every_reason_has_its_words(showing):
     assert "opens a subgraph, for a delay of 6" in page.inner_text("#why")
     assert "the Permute t0_out → channels-first on cpu" in wait_of(page, "permute", "t1")
     assert wait_of(page, "duplicate", "c").endswith("from a on d1. That is one of several runs of a duplicated task.")
-    assert wait_of(page, "policy", "a -> b") == "It waited 2 for the policy to decide, after a on p."
+    assert wait_of(page, "policy", "a -> b") == "It waited for the policy to decide, which it did 2 after a on p ended."
     assert wait_of(page, "unknown", "b").startswith("Its inputs are not known here. The last step to finish before")
 
 
@@ -152,7 +152,7 @@ def test_two_plans_are_seen_together_with_what_differs(paper):
 
 
 def test_the_differences_are_those_of_diff(showing):
-    problems = {str(seed): random_problem(seed) for seed in (1, 2, 3, 5, 7, 9)}
+    problems = {str(seed): hs.generate("layered", tasks=15, devices=3, ccr=5, seed=seed) for seed in range(3)}
     cases = {title: (*planned(problem, "hld"), planned(problem, "cpop")[1]) for title, problem in problems.items()}
     page, further = showing(cases), 0
     page.select_option("#beside", "cpop")

@@ -150,10 +150,10 @@ function legendEntries(layout, view) {
   if (view.showsCritical && view.panels.some((panel) => panel.last)) {
     entries.set("on the critical path", { class: "critical", d: line });
   }
-  if (view.showsChanges && view.comparison) {
-    const [moved, shifted] = view.beside ? ["moved", "other times"] : ["ran elsewhere", "not as long as predicted"];
-    entries.set(moved, { class: "moved", d: line }).set(shifted, { class: "shifted", d: line });
-  }
+  const changes = new Set(view.showsChanges ? view.comparison?.changes.values() : []);
+  const [moved, shifted] = view.beside ? ["moved", "other times"] : ["ran elsewhere", "took another time"];
+  if (changes.has("moved") || changes.has("further")) entries.set(moved, { class: "moved", d: line });
+  if (changes.has("shifted")) entries.set(shifted, { class: "shifted", d: line });
   return entries;
 }
 
