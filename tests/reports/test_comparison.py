@@ -7,7 +7,7 @@ import pytest
 
 import hesched as hs
 from hesched.reports import folder, schedules
-from tests.reports.reading import HOSTILE, press, selected, table, tooltip_at
+from tests.reports.reading import HOSTILE, point, press, selected, table, tooltip_at
 from tests.support.faults import tamper
 from tests.support.problems import HEFT_PAPER
 
@@ -72,7 +72,8 @@ def test_an_emulated_run_says_so_and_shows_both_times_of_an_op(opened, hesched):
     assert "These times are emulated" in rest
     assert page.inner_text("#difference-count").endswith("more or less time than predicted.")
     press(page, "0")
-    page.locator("#chart .band").last.click(position={"x": 1, "y": 5})
+    rows = page.locator("#chart .device title").all_text_contents()
+    page.mouse.click(*point(page, max(row for row, name in enumerate(rows) if name == stem["device"]), 0.001))
     assert "that the trace does not explain" in press(page, "Home")[1]
     assert ["emulated" in text for text in page.locator("h1 .tag, #chart .heading").all_text_contents()] == [True] * 3
     events = json.loads(Path(result["perfetto_file"]).read_text(encoding="utf-8"))["traceEvents"]

@@ -174,7 +174,7 @@ def _needs_in_frames(
             raise PlanError(f"{slots[step].name!r} is in no frame")
         runs[frame.number][frame.model].append(step)
     spare = {model: own for run in runs.values() for model, own in run.items()}
-    problem, needs = problem.with_contention("link"), {}
+    problem, needs = problem.with_contention("link"), dict[int, _Needs]()
     for run in runs.values():
         steps = [step for own in (spare | run).values() for step in own]
         plain = [slots[step]._replace(name=slots[step].name.rpartition(FRAME_MARK)[0]) for step in steps]
