@@ -75,7 +75,7 @@ def experiment(
                 print_json(size)
             return
         try:
-            results, reused = run_design(
+            results, reused, doubts = run_design(
                 design, out, workers=workers, cluster=cluster, retry=retry, progress=True, bundle=bundle
             )
         except KeyboardInterrupt as interrupt:
@@ -93,6 +93,8 @@ def experiment(
     else:
         _print_summary(results)
         _print_faults(failed)
+        for doubt in wording.counted_doubts(doubts.values()):
+            say(doubt)
         if disputed := int(results["second_opinion"].eq("differs").sum()):
             say(f"A second opinion DIFFERS from {_counted(disputed, 'plan')}: see second_opinion in {TABLE_FILE}.")
         if differing := counts.get("differing"):

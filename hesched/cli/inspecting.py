@@ -1,6 +1,5 @@
 """The commands that only look: ``gantt`` and ``explain`` at saved plans, and the lists of devices and schedulers."""
 
-import inspect
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -159,7 +158,7 @@ def schedulers(as_json: options.AsJson = False) -> None:
     from hesched.scheduling.scheduler import known_schedulers
 
     entries = [
-        {"name": name, "summary": (inspect.getdoc(kind) or "").partition("\n")[0], "online": issubclass(kind, Policy)}
+        {"name": name, "summary": wording.summary(kind), "online": issubclass(kind, Policy)}
         for name, kind in sorted(known_schedulers().items())
     ]
     if as_json:

@@ -128,7 +128,7 @@ def schedule(flags: Flags, workloads: Workloads) -> None:
 def run(flags: Flags, models: Models) -> None:
     """Profile what is missing, schedule, execute and validate."""
     from hesched.files.writing import prepare_outputs
-    from hesched.pipeline.comparison import Row
+    from hesched.pipeline.comparison import Row, better_on_one_device
     from hesched.pipeline.loading import SavedPlan, load_inputs, load_models
     from hesched.pipeline.loop import ready_to_run, run_network, stream_network
     from hesched.reports.folder import FRAMES_FILES, PERFETTO_FILE, PLAN_FILE, REPORT_FILE, OutputFolder
@@ -168,11 +168,14 @@ def run(flags: Flags, models: Models) -> None:
     files = setup.dumps.files | folder.save_plan(row.plan, row.trace, prefix)
     files |= folder.save_chart(row.plan, row.trace, problem) | folder.save_problem(problem)
     files |= _save_outputs(flags.outputs, validation.outputs) | folder.save_perfetto([row])
-    files |= folder.save_report(hs.Comparison(problem, (row,)), models)
+    better = better_on_one_device(problem, row.plan)
+    advice = wording.slower_than(row.plan, better) if better else None
+    files |= folder.save_report(hs.Comparison(problem, (row,)), models, advice, streamed)
     files |= folder.save_frames(streamed.plan, streamed.trace) if streamed else {}
     is_learnt = setup.learn and row.valid
     if flags.as_json:
-        better = _say_if_slower(problem, row.plan)
+        if advice:
+            say(advice)
         about = {"learnt": is_learnt, "better_plan": better and better.scheduler}
         print_json(
             row.to_dict() | (streamed.to_dict() if streamed else {}) | files | about | _row_json(row, models, choices)
@@ -181,7 +184,8 @@ def run(flags: Flags, models: Models) -> None:
         choices.show_switches()
         print_rows([row])
         print_finishes(models, [row])
-        _say_if_slower(problem, row.plan)
+        if advice:
+            say(advice)
         if streamed:
             print_streams(streamed)
         if setup.learn:
@@ -191,7 +195,7 @@ def run(flags: Flags, models: Models) -> None:
 
 
 @with_flags(
-    "schedulers objective deadline platform",
+    "schedulers objective deadline inputs platform",
     _PROFILING,
     "exec_time executor memory_planner baseline shape",
     _MACHINE,
@@ -201,16 +205,19 @@ def run(flags: Flags, models: Models) -> None:
 def compare(flags: Flags, workloads: Workloads) -> None:
     """One row a scheduler, beside the best single device. Networks are executed too."""
     from hesched.pipeline.comparison import beside_single_devices
+    from hesched.pipeline.loading import load_inputs
     from hesched.pipeline.loop import compare_on_network
     from hesched.reports.folder import CHART_FILE, PERFETTO_FILE, REPORT_FILE, OutputFolder
 
     choices = Choices(flags)
     workload, assumed = choices.workload(workloads)
-    folder = OutputFolder(flags.out, [*workloads, flags.exec_time])
+    folder = OutputFolder(flags.out, [*workloads, flags.exec_time, flags.inputs])
     folder.prepare(CHART_FILE, REPORT_FILE, PERFETTO_FILE)
     split, chosen, executor = choices.granularity().split, choices.compared(), choices.executor()
     if flags.exec_time:
         workload, assumed = choices.table_problem(workload, chosen)
+    is_network = isinstance(workload, hs.Graph)
+    require(is_network or not flags.inputs, "--inputs is for a network that runs, and these plans are only simulated")
     if simulation := simulation_of(flags, choices, workload, chosen, would_run=True):
         assumed = simulation.after(assumed)
         comparison = beside_single_devices(simulation.believed, chosen, executor, simulation.actual)
@@ -228,8 +235,9 @@ def compare(flags: Flags, workloads: Workloads) -> None:
         )
     else:
         setup = choices.setup(flags.platform, executor=executor, memory_planner=choices.memory_planner())
+        feeds = load_inputs(workload, flags.inputs, is_joined=len(workloads) > 1) if flags.inputs else None
         with hs.ExecTime(flags.db) as times:
-            comparison = compare_on_network(workload, chosen, setup, times, flags.baseline)
+            comparison = compare_on_network(workload, chosen, setup, times, flags.baseline, feeds)
 
     rows, best = comparison.rows, comparison.winner or comparison.baseline
     own_files = folder.save_plans(rows)
@@ -283,12 +291,11 @@ def _run_in_interpreter(graph: "hs.Graph", feeds: "Feeds | None", flags: Flags, 
         say(f"Wrote {path}")
 
 
-def _say_if_slower(problem: "hs.Problem", plan: "hs.Plan") -> "hs.Plan | None":
+def _say_if_slower(problem: "hs.Problem", plan: "hs.Plan") -> None:
     from hesched.pipeline.comparison import better_on_one_device
 
     if single := better_on_one_device(problem, plan):
         say(wording.slower_than(plan, single))
-    return single
 
 
 def _save_outputs(path: Path | None, arrays: "dict[str, Array]") -> dict[str, str]:

@@ -234,7 +234,7 @@ class Choices:
 
         flags = self._flags
         machine = MachineOptions(flags.speeds, flags.bandwidth, flags.latency, flags.unit_costs)
-        workload, assumed = load_models_or_problem(sources, self.shapes(), flags.platform, machine)
+        workload, assumed = load_models_or_problem(sources, self.shapes(), flags.platform, machine, flags.inputs)
         require(not (flags.no_rewrite and isinstance(workload, Problem)), "--no-rewrite is for networks")
         return workload, assumed
 

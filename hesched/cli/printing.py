@@ -96,13 +96,10 @@ def print_rows(rows: Sequence["Row"], comparison: "Comparison | None" = None) ->
         if row.validation:
             for fault in row.validation.faults[:_MOST_FAULTS_SHOWN]:
                 say(f"{row.plan.scheduler} is INVALID: {fault}")
-    for remark in wording.run_remarks(
-        rows, lambda ran: [ran.opinion.note, *ran.notes, *wording.machine_factor(ran), *ran.doubts]
-    ):
+    for remark in (*wording.disputes(rows), *wording.run_notes(rows), *wording.doubts(rows)):
         say(remark)
     if len(rows) == 1 and (ran := rows[0].validation):
-        parts = ran.error_breakdown_s._asdict()
-        shares = ", ".join(f"{seconds / ran.measured_s:+.1%} from {name}" for name, seconds in parts.items())
+        shares = ", ".join(f"{share} from {name}" for name, share in wording.error_shares(ran).items())
         say(f"Along the critical path, the error of {ran.prediction_error:+.1%} is the sum of {shares}.")
         say(wording.interval(ran))
     if comparison:

@@ -42,7 +42,7 @@ def simulation_of(
 
     if not (given := ", ".join(flags.given(*SIMULATING.split()))):
         return None
-    others = ", ".join(flags.given("dot", "listing", "baseline"))
+    others = ", ".join(flags.given("dot", "listing", "baseline", "inputs"))
     require(not others, f"{given} can only be simulated, but {others} is for a plan that can run")
     parts = _noise_parts(flags.noise)
     slowdowns = [_change("--slowdown", text, "DEVICE:TIME:FACTOR") for text in flags.slowdown or ()]

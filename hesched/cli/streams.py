@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 
 from hesched.cli.options import Flags
 from hesched.cli.printing import print_records, say
+from hesched.reports import wording
 from hesched.support.errors import InputError, require
 from hesched.support.units import format_seconds
 
 if TYPE_CHECKING:
-    from hesched.pipeline.streaming import StreamFigures, StreamValidation
+    from hesched.pipeline.streaming import StreamValidation
     from hesched.scheduling.model.frames import ByModel, Demand
-
-_MOST_FAULTS_SHOWN = 3
 
 
 def demand_of(flags: Flags, models: Sequence[str]) -> "Demand | None":
@@ -46,32 +45,13 @@ def _by_model(flag: str, text: str | None, labels: Sequence[str]) -> "ByModel | 
 
 
 def print_streams(result: "StreamValidation") -> None:
-    records = [_cells(stream, side) for stream in result.streams for side in ("predicted", "measured")]
+    records = [
+        row
+        for name, predicted, measured in result.streams
+        for row in wording.stream_rows(name, {"predicted": predicted, "measured": measured}, format_seconds)
+    ]
     say()
     print_records(records, right=list(records[0])[2:])
     say()
-    for fault in result.faults[:_MOST_FAULTS_SHOWN]:
-        say(f"The stream is INVALID: {fault}")
-    if result.load is None:
-        source, error = result.streams[0].measured.source, result.predicted_period_s / result.measured_period_s - 1
-        say(
-            f"{source.frames} frames, {source.in_flight} in flight: {1 / result.measured_period_s:.4g} a second. "
-            f"The error of the predicted period is {error:+.1%}."
-        )
-    else:
-        say(f"The busiest lane is predicted to have a load of {result.load:.0%}.")
-    if result.overloaded:
-        say("OVERLOADED: the lanes did not keep up. A frame that finds no seat is dropped, and counts as missed.")
-    for doubt in result.doubts[len(result.validation.doubts) :]:
-        say(doubt)
-
-
-def _cells(stream: "StreamFigures", side: str) -> dict[str, str]:
-    times = getattr(stream, side)
-    source, cells = times.source, {"stream": stream.name if side == "predicted" else "", "": side}
-    if source.fps:
-        cells |= {"fps": f"{source.fps:g}", "deadline": format_seconds(source.deadline)}
-    else:
-        cells["period"] = format_seconds(times.period)
-    cells |= {f"latency {name}": format_seconds(seconds) for name, seconds in times.latency.items()}
-    return cells | ({"missed": f"{times.missed:.1%}", "dropped": f"{times.dropped:.1%}"} if source.fps else {})
+    for remark in (*wording.stream_faults(result), wording.stream_pace(result), *wording.stream_doubts(result)):
+        say(remark)

@@ -1,8 +1,9 @@
 """What an experiment leaves in its folder, and reading it back."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -193,16 +194,24 @@ def load_case(folder: PathLike, case: "str | pd.Series[Any] | Mapping[str, Any]"
     The plan is the one that the experiment made: no scheduler runs again, and no input file is needed. Under
     noise, slowdowns or dropouts, the problem is the one that turned out to be true.
     """
+    (loaded,) = load_cases(folder, [case])
+    return loaded
+
+
+def load_cases(folder: PathLike, rows: Iterable[Any]) -> Generator[Case, None, None]:
+    """``load_case`` for several rows, which reads a problem that they share only once."""
     with store.opened(Path(folder)) as cases, located(folder):
-        outcome = cases.outcome(_case_id(case))
-        require(outcome.placement, f"case {outcome.case} has no plan: {outcome.status}")
-        problem = cases.problem(outcome.actual or outcome.problem)
-        plan = outcome.plan(problem)
-        require(
-            math.isclose(plan.makespan, outcome.makespan or 0.0, rel_tol=1e-9),
-            f"case {outcome.case} no longer has its makespan; use the versions that {ABOUT_FILE} lists",
-        )
-        return Case(problem, plan, cases.trace(outcome.case))
+        problem_of = cache(cases.problem)
+        for row in rows:
+            outcome = cases.outcome(_case_id(row))
+            require(outcome.placement, f"case {outcome.case} has no plan: {outcome.status}")
+            problem = problem_of(outcome.actual or outcome.problem)
+            plan = outcome.plan(problem)
+            require(
+                math.isclose(plan.makespan, outcome.makespan or 0.0, rel_tol=1e-9),
+                f"case {outcome.case} no longer has its makespan; use the versions that {ABOUT_FILE} lists",
+            )
+            yield Case(problem, plan, cases.trace(outcome.case))
 
 
 def _case_id(case: Any) -> str:

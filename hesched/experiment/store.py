@@ -110,6 +110,8 @@ class Execution(NamedTuple):
     second_opinion_reason: str | None = None
     predicted_s: float | None = None
     """The makespan of the plan that ran. That of a policy is made again for the run."""
+    doubts: tuple[str, ...] | None = None
+    """The store has no column for these, so only the sweep that ran the case knows them."""
 
 
 class Store:
@@ -130,8 +132,8 @@ class Store:
 
     def add_runs(self, runs: list[Execution]) -> None:
         with sqlite.transaction(self._connection):
-            places = ",".join("?" * len(Execution._fields))
-            self._connection.executemany(f"INSERT OR REPLACE INTO runs VALUES ({places})", runs)
+            places = ",".join("?" * len(Execution._fields[:-1]))
+            self._connection.executemany(f"INSERT OR REPLACE INTO runs VALUES ({places})", [run[:-1] for run in runs])
 
     def outcomes(self) -> dict[str, Outcome]:
         """Every outcome by its case, without its placement."""
@@ -140,7 +142,7 @@ class Store:
 
     def runs(self) -> dict[str, Execution]:
         """Every execution by its case, without its trace."""
-        columns = ", ".join("NULL" if name == "trace" else name for name in Execution._fields[1:])
+        columns = ", ".join("NULL" if name == "trace" else name for name in Execution._fields[1:-1])
         return {row[0]: Execution(*row) for row in self._connection.execute(f"SELECT id, {columns} FROM runs")}
 
     def outcome(self, case: str) -> Outcome:

@@ -92,14 +92,19 @@ def load_models(models: Sequence[str], shapes: Shapes, inputs: Path | None = Non
 
 
 def load_models_or_problem(
-    sources: Sequence[str], shapes: Shapes, platform: str, machine: MachineOptions
+    sources: Sequence[str], shapes: Shapes, platform: str, machine: MachineOptions, inputs: Path | None = None
 ) -> tuple[Graph | Problem, str | None]:
     """Whichever the sources hold, with a sentence on the machine that was assumed for a task graph, if one was."""
     if len(sources) > 1:
         require(not machine.given, f"networks run on a platform, and take no {' or '.join(machine.given)}")
         return load_together(sources, shapes), None
     (source,) = sources
-    loaded = load_workload(source, shapes, machine)
+    try:
+        loaded = load_workload(source, shapes, machine)
+    except UnboundError:
+        if not inputs:
+            raise
+        return load_models(sources, shapes, inputs), None
     if not isinstance(loaded, Loaded):
         return loaded, None
     devices, lacking = ("names its own devices", "links") if loaded.names_devices else ("takes --speeds", "machine")

@@ -107,13 +107,21 @@ def stream_network(
 
 
 def compare_on_network(
-    graph: Graph, schedulers: Sequence[Scheduler], setup: Setup, db: ExecTime, baseline: str | None = None
+    graph: Graph,
+    schedulers: Sequence[Scheduler],
+    setup: Setup,
+    db: ExecTime,
+    baseline: str | None = None,
+    inputs: Feeds | None = None,
 ) -> Comparison:
     """Make each scheduler's plan and the best single device's. Unless the platform is elsewhere, run them all."""
     is_elsewhere = setup.platform.recorded or setup.platform.imported
     require(
         not (baseline and setup.platform.imported), "a platform with imported times runs nothing, not even a baseline"
     )
+    if inputs is not None:
+        require(not is_elsewhere, "nothing runs on a recorded or imported platform, so it takes no inputs")
+        inputs = checked_feeds(graph, inputs)
     if not is_elsewhere:
         require_room_to_validate(graph, setup.granularity)
     peer = None if baseline is None else Peer(baseline, graph, setup.platform, setup.seed)
@@ -123,7 +131,7 @@ def compare_on_network(
     planned = beside_single_devices(problem, schedulers, setup.executor)
     if is_elsewhere:
         return planned
-    validations = validate_in_turns(graph, [row.plan for row in planned.rows], setup, peer=peer)
+    validations = validate_in_turns(graph, [row.plan for row in planned.rows], setup, inputs, peer=peer)
     rows = (replace(row, validation=validation) for row, validation in zip(planned.rows, validations, strict=True))
     return Comparison(problem, tuple(rows), peer.timing() if peer else None)
 
@@ -145,10 +153,12 @@ def compare(
     baseline: str | None = None,
     objective: str | None = None,
     deadline: float | None = None,
+    inputs: Feeds | None = None,
 ) -> Comparison:
     """Plan a workload with each scheduler, and with ``fastest``. A graph is profiled first, and its plans are run.
 
-    With ``baseline="onnxruntime"``, the whole model in ONNX Runtime is timed in turns with them.
+    With ``baseline="onnxruntime"``, the whole model in ONNX Runtime is timed in turns with them. All runs alternate
+    between ``inputs``, which by default are drawn from ``seed``, and a second drawn set.
     """
     require_type("workload", workload, Graph, Problem)
     require_type("schedulers", schedulers, str, Iterable)
@@ -163,6 +173,7 @@ def compare(
     if isinstance(workload, Problem):
         require(granularity == WHOLE_OPS, "only a network's ops can be split or grouped")
         require(baseline is None, f"the baseline {baseline} needs an ONNX model: a task graph has nothing to run")
+        require(inputs is None, "only a network takes inputs: a task graph has nothing to run")
         return beside_single_devices(aim.applied(workload, chosen), chosen, executor)
     setup = Setup(
         load_platform(platform),
@@ -177,7 +188,7 @@ def compare(
     )
     with ExecTime() if db is None else nullcontext(db) as times:
         require_type("db", times, ExecTime)
-        return compare_on_network(workload, chosen, setup, times, baseline)
+        return compare_on_network(workload, chosen, setup, times, baseline, inputs)
 
 
 def problem_of(

@@ -77,6 +77,8 @@ class StreamValidation:
     faults: tuple[str, ...]
     """Those that only frames in flight together have."""
     is_calm: bool
+    problem: Problem
+    """The one that the predictions were made from."""
 
     @property
     def valid(self) -> bool:
@@ -152,6 +154,7 @@ class PlannedStreams:
     def __init__(self, graph: Graph, problem: Problem, plan: Plan, setup: Setup) -> None:
         assert setup.demand
         self._graph, self._plan, self._seed, self.sources = graph, plan, setup.seed, setup.demand.sources(plan)
+        self._problem = problem
         labels = [source.label for source in self.sources if source.label is not None]
         self._whole, *parts = lower_models(graph, setup.platform, plan, labels, setup.memory_planner)
         self._programs = parts or [self._whole]
@@ -175,7 +178,9 @@ class PlannedStreams:
         names = [source.label or self._graph.name for source in self.sources]
         streams = tuple(map(StreamFigures, names, self.prediction.streams, measurement.times))
         load, plan = self.prediction.load, self.prediction.plan
-        return StreamValidation(validation, streams, load, plan, trace, tuple(faults), measurement.is_calm)
+        return StreamValidation(
+            validation, streams, load, plan, trace, tuple(faults), measurement.is_calm, self._problem
+        )
 
     def _at_full_speed(self, feeds: Sequence[Feeds]) -> _Measurement:
         (source,) = self.sources

@@ -129,8 +129,8 @@ class Validation:
     def _policy_notes(self) -> list[str]:
         plan = self.plan
         if not plan.policy:
-            return [f"The decisions of {plan.scheduler} were fixed beforehand, as in this plan"] if plan.fetch else []
-        notes = [f"{plan.scheduler} decided during each run, so the trace need not place the ops as the plan does"]
+            return ["The policy's decisions were fixed beforehand, as in this plan"] if plan.fetch else []
+        notes = ["The policy decided during each run, so the trace need not place the ops as the plan does"]
         if self.callback_s:
             predicted = format_seconds(plan.callback) if plan.callback else "nothing: hs.time_policy measures it"
             notes.append(f"Its Python code took {format_seconds(self.callback_s)} a task (predicted {predicted})")
@@ -176,9 +176,7 @@ class Validation:
     @property
     def drift(self) -> float:
         """The share by which the trace's ops, all together, took longer than planned on the same devices."""
-        both = {slot[:2] for slot in self.plan.tasks} & {slot[:2] for slot in self.trace.tasks}
-        planned, real = (sum(x.finish - x.start for x in own.tasks if x[:2] in both) for own in (self.plan, self.trace))
-        return real / planned - 1 if planned else 0.0
+        return _drift(self.plan, self.trace)
 
     @property
     def doubts(self) -> list[str]:
@@ -193,13 +191,8 @@ class Validation:
                 f"The machine is over {_DRIFTED:.0%} {'slower' if factor > 1 else 'faster'} than when it was profiled "
                 "(--refresh profiles again)"
             )
-        elif abs(self.drift) > _DRIFTED and not self.plan.estimated:  # An estimate was never profiled.
-            is_steady = factor and self.is_calm
-            cause = "the machine's drift does not account for that" if is_steady else "the machine may have drifted"
-            doubts.append(
-                f"Ops ran over {_DRIFTED:.0%} {'slower' if self.drift > 0 else 'faster'} than profiled: "
-                f"{cause} (--refresh profiles again)"
-            )
+        else:
+            doubts += drift_doubts(self.plan, self.trace, is_steady=bool(factor and self.is_calm))
         return doubts
 
     def to_dict(self) -> dict[str, Any]:
@@ -260,6 +253,22 @@ class Validation:
             display.remark(f"Measured: {format_seconds(self.measured_s)}, the median of {len(self.samples_s)} runs"),
             sketch(self.trace, end),
         )
+
+
+def _drift(plan: Plan, trace: Trace) -> float:
+    both = {slot[:2] for slot in plan.tasks} & {slot[:2] for slot in trace.tasks}
+    planned, real = (sum(x.finish - x.start for x in own.tasks if x[:2] in both) for own in (plan, trace))
+    return real / planned - 1 if planned else 0.0
+
+
+def drift_doubts(plan: Plan, trace: Trace, is_steady: bool = False) -> list[str]:
+    """The one doubt that a plan and its trace are enough for. ``is_steady`` says that the machine did not drift."""
+    drift = _drift(plan, trace)
+    if abs(drift) <= _DRIFTED or plan.estimated:  # An estimate was never profiled.
+        return []
+    way = "slower" if drift > 0 else "faster"
+    cause = "the machine's drift does not account for that" if is_steady else "the machine may have drifted"
+    return [f"Ops ran over {_DRIFTED:.0%} {way} than profiled: {cause} (--refresh profiles again)"]
 
 
 def validate(

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from hesched.files.reading import PathLike
 from hesched.plots.gantt import Compared
+from hesched.plots.points import ChartPoints
 from hesched.plots.style import (
     GRID,
     add_legend,
@@ -42,16 +43,41 @@ def plot_predictions(
     if isinstance(getattr(subject, "trace", None), Trace):
         subject, trace = subject.plan, trace or subject.trace
     points, title, noun = _steps(subject, trace) if isinstance(subject, Plan) else _plans(subject)
+    return _scatter(points, title, noun, ("predicted", "measured"), True, ax, path)
+
+
+def plot_estimates(plan: Plan, *, ax: Axes | None = None) -> Figure:
+    """What a policy expected each task to take on the device that it chose, against the time that was true."""
+    believed = plan.policy.problem
+    expected = plan.policy.true_cost(believed)
+    rows = [
+        (x.device, expected[believed.graph.index(x.name), believed.devices.index(x.device)], x.finish - x.start, x.name)
+        for x in plan.tasks
+    ]
+    points = pd.DataFrame(rows, columns=["series", *_TIMES, "name"])
+    return _scatter(points, plan.scheduler, "tasks", ("estimated", "true"), plan.is_in_seconds, ax, None)
+
+
+def _scatter(
+    points: pd.DataFrame,
+    title: str,
+    noun: str,
+    sides: tuple[str, str],
+    is_in_seconds: bool,
+    ax: Axes | None,
+    path: PathLike | None,
+) -> Figure:
+    """A point stands for its row of ``points``, by position. The ``sides`` are the words for its two times."""
     # A step that takes no time, such as a Concat whose inputs are written in place, has no relative error.
     shown = points[(points[_TIMES] > 0).all(axis="columns")]
     require(len(shown), "there are no measured times to draw: nothing was executed")
-    unit, scale = time_unit(shown["measured_s"].median())
+    unit, scale = time_unit(shown["measured_s"].median()) if is_in_seconds else ("the task graph's unit", 1.0)
     times = shown[_TIMES].to_numpy() * scale
     is_wide = times.max() > _WIDEST_LINEAR_RANGE * times.min()
     margin = 1.4 if is_wide else 1.15
     ends = np.array([times.min() / margin, times.max() * margin])
 
-    if isinstance(subject, Plan):
+    if "style" not in shown:
         names = list(dict.fromkeys(shown["series"]))
         styles = series_styles(names, colours_for(names))
     else:
@@ -60,9 +86,15 @@ def plot_predictions(
     with chart(ax, path, (6.4, 4.6)) as ax:
         entries: dict[str, Artist] = {}
         for name, style in styles.items():
-            predicted, measured = times[(shown["series"] == name).to_numpy()].T
+            is_own = (shown["series"] == name).to_numpy()
+            predicted, measured = times[is_own].T
             look: dict[str, Any] = style | {"linestyle": "none"}
             (entries[name],) = ax.plot(measured, predicted, ms=5, alpha=0.8, label=name, **look)
+            spots = ChartPoints(ax, name)
+            for x, y, (row, called) in zip(measured, predicted, shown["name"][is_own].items(), strict=True):
+                spots.add(
+                    x, y, f"{called}{': ' if called else ''}{sides[0]} {y:.4g}, {sides[1]} {x:.4g} ({unit})", [row]
+                )
         (entries["exact"],) = ax.plot(ends, ends, color=INK, lw=0.8, zorder=1.5)
         band = ax.fill_between(ends, ends * (1 - _BAND), ends * (1 + _BAND), color=GRID, lw=0)
         entries[f"within {_BAND:.0%}"] = band
@@ -70,7 +102,7 @@ def plot_predictions(
             ax.set(xscale="log", yscale="log")
             for axis in (ax.xaxis, ax.yaxis):
                 set_log_ticks(axis, (1, 2, 5) if ends[1] / ends[0] < 300 else (1,))
-        ax.set(xlim=ends, ylim=ends, xlabel=f"measured ({unit})", ylabel=f"predicted ({unit})")
+        ax.set(xlim=ends, ylim=ends, xlabel=f"{sides[1]} ({unit})", ylabel=f"{sides[0]} ({unit})")
         error = np.median(np.abs(times[:, 0] / times[:, 1] - 1))
         summary = f"median error {error:.1%}\n{len(shown)} {noun}"
         if len(shown) < len(points):
@@ -114,7 +146,7 @@ def _plans(subject: object) -> tuple[pd.DataFrame, str, str]:
             style["marker"] = "+" if is_emulated else "x"
         series.append(name)
         styles.append(style)
-    return points.assign(series=series, style=np.array(styles)), title, "plans"
+    return points.assign(series=series, style=np.array(styles), name=""), title, "plans"
 
 
 def _steps(plan: Plan, trace: Trace | None) -> tuple[pd.DataFrame, str, str]:
@@ -128,12 +160,14 @@ def _steps(plan: Plan, trace: Trace | None) -> tuple[pd.DataFrame, str, str]:
     # A policy decides anew in each run, and the plan has no time for an op on another device.
     if strangers := sorted({name for name, _ in planned} ^ {name for name, _ in run} if plan.fetch else moved):
         raise PlanError(f"the trace is not of this plan: they differ in {listing(map(repr, strangers))}")
-    rows = [(series, time, measured[step][1]) for step, (series, time) in predicted.items() if step in measured]
+    rows = [
+        (series, time, measured[step][1], step[0]) for step, (series, time) in predicted.items() if step in measured
+    ]
     title = f"{plan.origin.subject}, by {plan.scheduler}" if plan.origin else plan.scheduler
     if moved:
         require(rows, "there is nothing to compare: the policy put every op on another device than in the plan")
         title += f"\nLeft out: {len(moved)} of the {len(planned)} ops, which ran on another device"
-    return pd.DataFrame(rows, columns=["series", *_TIMES]), title, "ops and copies" if plan.transfers else "ops"
+    return pd.DataFrame(rows, columns=["series", *_TIMES, "name"]), title, "ops and copies" if plan.transfers else "ops"
 
 
 def _durations(timeline: Plan | Trace) -> dict[tuple[str, str], tuple[str, float]]:

@@ -57,7 +57,7 @@ HATCHES = ("", "", "////", "....", "\\\\\\\\", "xxxx", "----", "++++")
 
 _LINE_COLOURS = tuple(colour for colour in PALETTE if colour != "#F0E442")
 """A yellow line cannot be seen on white."""
-_TITLE_LETTERS_AN_INCH = 12
+_TITLE_LETTERS_AN_INCH, _LEGEND_ROW_INCHES = 12, 0.175
 _PRINTED_INCHES = {"column": 3.3, "page": 7.0}
 """They fit the two-column formats of the IEEE and the ACM."""
 _NARROWEST, _WIDEST = 2.0, 20.0
@@ -116,6 +116,11 @@ def add_legend(ax: Axes, entries: Mapping[str, Artist]) -> None:
     if entries:
         labels = [shortened(name, 60) for name in entries]
         ax.legend(list(entries.values()), labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
+
+
+def height_for_legend(entries: int, least: float) -> float:
+    """A figure's height in inches, made greater where its legend would not fit."""
+    return max(least, 1.2 + _LEGEND_ROW_INCHES * entries)
 
 
 def set_log_ticks(axis: Axis, multiples: Sequence[float]) -> None:

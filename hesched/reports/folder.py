@@ -18,6 +18,7 @@ from hesched.support.errors import warn
 
 if TYPE_CHECKING:  # It brings the whole runtime, which ``explain`` and ``case`` can start without.
     from hesched.pipeline.comparison import Comparison, Row
+    from hesched.pipeline.streaming import StreamValidation
 
 Files = dict[str, str]
 
@@ -84,11 +85,17 @@ class OutputFolder:
         gantt(plan, trace, color_by="model" if is_several else "frame", path=chart_file)
         return {"frames_plan_file": plan_file, "frames_trace_file": trace_file, "frames_chart_file": chart_file}
 
-    def save_report(self, comparison: "Comparison", workloads: Sequence[str], assumed: str | None = None) -> Files:
+    def save_report(
+        self,
+        comparison: "Comparison",
+        workloads: Sequence[str],
+        notice: str | None = None,
+        stream: "StreamValidation | None" = None,
+    ) -> Files:
         from hesched.reports.pages import comparison_page  # It too imports Matplotlib.
 
         title = " + ".join(Path(workload).name for workload in workloads)
-        write_text(self.path / REPORT_FILE, comparison_page(comparison, title, assumed))
+        write_text(self.path / REPORT_FILE, comparison_page(comparison, title, notice, stream))
         return {"report_file": str(self.path / REPORT_FILE)}
 
     def save_perfetto(self, rows: Sequence["Row"]) -> Files:

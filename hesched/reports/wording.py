@@ -1,7 +1,8 @@
 """What is said of plans, in the same words on the terminal and in a report."""
 
+import inspect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from hesched.support.errors import listing
@@ -9,10 +10,13 @@ from hesched.support.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:  # The command line imports this module, and must start fast.
     from hesched.pipeline.comparison import Comparison, Row
+    from hesched.pipeline.streaming import StreamValidation
     from hesched.pipeline.validation import Validation
-    from hesched.scheduling.model import Plan
+    from hesched.scheduling.model import Plan, Trace
+    from hesched.scheduling.model.frames import FrameTimes
 
 _FIGURES = {"throughput": "period", "tardiness": "tardiness", "energy": "energy"}
+_MOST_FAULTS_SHOWN = 3
 
 
 def remarks(plan: "Plan", beside: Sequence["Plan"] = ()) -> list[str]:
@@ -127,15 +131,104 @@ def _cells(row: "Row", comparison: "Comparison | None", shows_copies: bool) -> d
     return cells | {"valid": "yes" if row.valid else "NO"}
 
 
+def run_notes(rows: Sequence["Row"]) -> list[str]:
+    """All that there is to say of the runs, but for their faults and their doubts."""
+    return run_remarks(rows, lambda ran: [*([] if ran.differs_at else [ran.opinion.note]), *ran.notes, *_factor(ran)])
+
+
+def disputes(rows: Sequence["Row"]) -> list[str]:
+    return run_remarks(rows, lambda ran: [ran.opinion.note] if ran.differs_at else [])
+
+
+def doubts(rows: Sequence["Row"]) -> list[str]:
+    return run_remarks(rows, lambda ran: ran.doubts)
+
+
+def counted_doubts(runs: Iterable[Sequence[str]]) -> list[str]:
+    """Each doubt of an experiment's runs once, with how many of them it is about."""
+    own = list(runs)
+    counts = Counter(doubt for doubts in own for doubt in doubts).most_common()
+    return [f"In {count:,} of {len(own):,} executed cases: {_in_a_sentence(doubt)}" for doubt, count in counts]
+
+
+def error_shares(ran: "Validation") -> dict[str, str]:
+    return {name: f"{seconds / ran.measured_s:+.1%}" for name, seconds in ran.error_breakdown_s._asdict().items()}
+
+
+def interval_cells(low: float, high: float, measured: float | None) -> dict[str, str]:
+    cells = {"predicted interval": f"{format_seconds(low)} to {format_seconds(high)}"}
+    if measured is None:
+        return cells
+    return cells | {"measured": format_seconds(measured), "lies": "inside" if low <= measured <= high else "outside"}
+
+
 def interval(ran: "Validation") -> str:
-    low, high = format_seconds(ran.predicted_low_s), format_seconds(ran.predicted_high_s)
-    where = "inside" if ran.predicted_low_s <= ran.measured_s <= ran.predicted_high_s else "outside"
-    return f"The measured time is {where} the predicted interval, {low} to {high}."
+    cells = interval_cells(ran.predicted_low_s, ran.predicted_high_s, ran.measured_s)
+    return f"The measured time is {cells['lies']} the predicted interval, {cells['predicted interval']}."
 
 
-def machine_factor(ran: "Validation") -> list[str]:
+def _factor(ran: "Validation") -> list[str]:
     said = "The graph's ops on one device now take {:.2f}x their time in the database (the machine factor)."
     return [said.format(ran.machine_factor)] if ran.machine_factor else []
+
+
+def departure(plan: "Plan", trace: "Trace") -> str:
+    """Where a policy's real run first chose another device than its simulation did."""
+    planned = {slot.name: slot.device for slot in plan.tasks}
+    moved = [slot for slot in trace.in_start_order() if slot.device != planned[slot.name]]
+    if not moved:
+        return f"{plan.scheduler}'s traced run put every op on the same device as its simulation."
+    first = moved[0]
+    return (
+        f"{plan.scheduler}'s traced run left its simulation at {trace.format_time(first.start)}, when {first.name} "
+        f"started on {first.device} and not on {planned[first.name]}. "
+        f"In all, {len(moved):,} of its {len(planned):,} ops ran on another device."
+    )
+
+
+def summary(scheduler: type) -> str:
+    """What a scheduler does, in the first line of its own description."""
+    return (inspect.getdoc(scheduler) or "").partition("\n")[0]
+
+
+def stream_rows(name: str, sides: Mapping[str, "FrameTimes"], time: Callable[[float], str]) -> list[dict[str, str]]:
+    """A row for each side of one stream, such as the predicted and the measured."""
+    rows: list[dict[str, str]] = []
+    for side, times in sides.items():
+        source, cells = times.source, {"stream": "" if rows else name, "": side}
+        if source.fps:
+            cells |= {"fps": f"{source.fps:g}", "deadline": time(source.deadline or 0.0)}
+        else:
+            cells["period"] = time(times.period)
+        cells |= {f"latency {percentile}": time(latency) for percentile, latency in times.latency.items()}
+        rows.append(
+            cells | ({"missed": f"{times.missed:.1%}", "dropped": f"{times.dropped:.1%}"} if source.fps else {})
+        )
+    return rows
+
+
+def stream_faults(result: "StreamValidation") -> list[str]:
+    return [f"The stream is INVALID: {fault}" for fault in result.faults[:_MOST_FAULTS_SHOWN]]
+
+
+def stream_pace(result: "StreamValidation") -> str:
+    if result.load is not None:
+        return load(result.load)
+    source, error = result.streams[0].measured.source, result.predicted_period_s / result.measured_period_s - 1
+    return (
+        f"{source.frames} frames, {source.in_flight} in flight: {1 / result.measured_period_s:.4g} a second. "
+        f"The error of the predicted period is {error:+.1%}."
+    )
+
+
+def load(share: float) -> str:
+    return f"The busiest lane is predicted to have a load of {share:.0%}."
+
+
+def stream_doubts(result: "StreamValidation") -> list[str]:
+    """Those that a single run does not raise."""
+    overloaded = "OVERLOADED: the lanes did not keep up. A frame that finds no seat is dropped, and counts as missed."
+    return [*([overloaded] if result.overloaded else []), *result.doubts[len(result.validation.doubts) :]]
 
 
 def slower_than(plan: "Plan", single: "Plan") -> str:

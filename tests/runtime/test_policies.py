@@ -256,7 +256,7 @@ def test_a_saved_plan_keeps_its_decisions(graph, islands):
     result = hs.validate(graph, islands, hs.load_plan("plan.json"))
     assert result.valid
     assert not result.to_dict()["online"]
-    assert "The decisions of dmda were fixed beforehand, as in this plan" in result.notes
+    assert "The policy's decisions were fixed beforehand, as in this plan" in result.notes
 
 
 def test_a_problem_that_lacks_one_of_the_graphs_edges_is_refused(three_lanes):

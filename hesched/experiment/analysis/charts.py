@@ -31,12 +31,14 @@ from hesched.experiment.analysis.statistics import (
 from hesched.experiment.analysis.tables import heading_of
 from hesched.experiment.results import tags_of
 from hesched.files.reading import PathLike
+from hesched.plots.points import ChartPoints
 from hesched.plots.style import (
     GRID,
     add_legend,
     add_title,
     chart,
     figure_of,
+    height_for_legend,
     printed_size,
     scheduler_styles,
     set_log_ticks,
@@ -51,7 +53,7 @@ _LINE: dict[str, Any] = {"linewidth": 1.3, "markersize": 4.5}
 _INTERVAL: dict[str, Any] = {"elinewidth": 0.9, "capsize": 2}
 _UNJOINED: dict[str, Any] = {"linestyle": "none"}
 _MARKERS_A_CURVE, _PLACES_FOR_MARKERS, _NUDGE_POINTS = 6, 100, 16
-_SIZE_INCHES, _LEGEND_ROW_INCHES = (7.0, 4.0), 0.175
+_WIDTH_INCHES, _HEIGHT_INCHES = 7.0, 4.0
 _MOST_TICKS, _MOST_NAMES, _MOST_LETTERS_ACROSS = 12, 40, 50
 
 
@@ -100,16 +102,20 @@ def plot_profile(
     groups = [scores.ranked() for _, scores in grouped_scores(results, metric)]
     require(groups and len(groups[0].comparable().values), f"no problem has a {metric} to compare for every scheduler")
     (scores,) = groups
-    factors = np.sort(np.exp(scores.comparable().to_best()), axis=0)
+    compared = scores.comparable()
+    factors = np.exp(compared.to_best())
     worst = float(factors[np.isfinite(factors)].max())
     end = worst**1.04 if worst > 1 else 1.1
     styles, entries = scheduler_styles(results), {}
-    with chart(ax, path, size_for_legend(len(scores.schedulers)), printed_size(width)) as ax:
+    with chart(
+        ax, path, (_WIDTH_INCHES, height_for_legend(len(scores.schedulers), _HEIGHT_INCHES)), printed_size(width)
+    ) as ax:
         for n, (name, failed) in enumerate(zip(scores.schedulers, scores.failures, strict=True)):
-            steps, shares, marked = _curve(factors[:, n], end, phase=(n + 0.5) / len(scores.schedulers))
+            steps, shares, marked = _curve(np.sort(factors[:, n]), end, phase=(n + 0.5) / len(scores.schedulers))
             look = styles[name] | _LINE
             (line,) = ax.plot(steps, shares, drawstyle="steps-post", markevery=marked, label=name, **look)
             entries[_with_failures(name, failed)] = line
+            _note_steps(ChartPoints(ax, name), factors[:, n], compared.ids, steps[marked])
         _fit_scale(ax, "x", [1, end], most_linear=2)
         ax.set(xlim=(1, end), ylim=(-0.01, 1.02))
         ax.set(xlabel=_quantity(metric, "to_best"), ylabel="problems within that factor")
@@ -154,7 +160,7 @@ def plot_sweep(
     # A line of several variants looks like the first of them.
     styles = {names[label]: style for label, style in reversed(scheduler_styles(results).items()) if label in names}
     entries: dict[str, Artist] = {}
-    with chart(ax, path, size_for_legend(len(series)), printed_size(width)) as ax:
+    with chart(ax, path, (_WIDTH_INCHES, height_for_legend(len(series), _HEIGHT_INCHES)), printed_size(width)) as ax:
         for n, (name, means) in enumerate(series.items()):
             # From the middle of the value's place, as a share of the room that it has.
             aside = (n - (len(series) - 1) / 2) / max(len(series), 5)
@@ -165,8 +171,12 @@ def plot_sweep(
             lost = x[np.isinf(means[0])]
             above = ax.plot(lost, np.ones(len(lost)), transform=ax.get_xaxis_transform(), clip_on=False, **points)
             above[0].set_in_layout(False)
+            spots = [ChartPoints(ax, name), ChartPoints(ax, name, ax.get_xaxis_transform())]
+            for place, mean, (value, scores) in zip(x, means[0], groups, strict=True):
+                said = f"{parameter} = {_as_written(value)}: a mean of {mean:.4g}".replace("of inf", "of ∞")
+                spots[int(np.isinf(mean))].add(place, 1 if np.isinf(mean) else mean, said, _cells(scores, names, name))
             if is_numeric:
-                _nudge(ax, [*drawn.get_children(), *above], _NUDGE_POINTS * aside * (0.5 if width else 1))
+                _nudge(ax, [*drawn.get_children(), *above, *spots], _NUDGE_POINTS * aside * (0.5 if width else 1))
             entries[_with_failures(name, failures[name])] = drawn.lines[0]
         if is_numeric:
             _mark_numbers(ax, values)
@@ -225,6 +235,26 @@ def _curve(factors: Floats, end: float, phase: float) -> tuple[Floats, Floats, l
     return steps, shares, marked.tolist()
 
 
+def _note_steps(spots: ChartPoints, factors: Floats, problems: Iterable[str], markers: Floats) -> None:
+    """A step of a profile stands for the problems that have its factor, and a marker for the step before it."""
+    cells = defaultdict(list)
+    for factor, problem in zip(factors.tolist(), problems, strict=True):
+        cells[factor].append((problem, spots.series))
+    steps = sorted(filter(math.isfinite, cells))
+    shares = np.cumsum([len(cells[step]) for step in steps]) / len(factors)
+    places = np.unique([*steps, *markers])
+    for place, step in zip(places.tolist(), np.searchsorted(steps, places, side="right") - 1, strict=True):
+        if step >= 0:
+            spots.add(place, shares[step], f"{steps[step]:.3f} × the best", cells[steps[step]])
+
+
+def _cells(scores: Scores, names: dict[str, str], line: str) -> list[tuple[str, str]]:
+    """The problem and the scheduler of all that went into a line's mean in one group, the worst first."""
+    compared = scores.comparable()
+    own = [(n, label) for n, label in enumerate(scores.schedulers) if names[label] == line]
+    return [(problem, label) for n, label in own[-1:] for problem in compared.ids[compared.worst_first(n)]]
+
+
 def _nudge(ax: Axes, artists: Iterable[Artist], points: float) -> None:
     """Sideways, so that intervals at the same value do not hide each other."""
     shift = ScaledTranslation(points / 72, 0, ax.figure.dpi_scale_trans)
@@ -262,12 +292,6 @@ def _with_failures(name: str, failed: int) -> str:
 def _counted(problems: int, left_out: int) -> str:
     counted = "1 problem" if problems == 1 else f"{problems:,} problems"
     return f"{counted}, and {left_out:,} left out" if left_out else counted
-
-
-def size_for_legend(entries: int, least: tuple[float, float] = _SIZE_INCHES) -> tuple[float, float]:
-    """A figure's size, made taller where its legend would not fit."""
-    width, height = least
-    return width, max(height, 1.2 + _LEGEND_ROW_INCHES * entries)
 
 
 def _decorate(ax: Axes, results: pd.DataFrame, title: str) -> None:

@@ -78,6 +78,8 @@ class Scores:
     """For each problem, the lowest value in any group; infinite if no scheduler solved it."""
     bound: Floats
     """For each problem, the tightest lower bound that any scheduler gave, as a mean over its draws."""
+    ids: NDArray[np.object_]
+    """For each problem, what the results call it."""
 
     @property
     def failures(self) -> NDArray[np.int64]:
@@ -86,7 +88,13 @@ class Scores:
     def comparable(self) -> "Scores":
         """Only the problems that every scheduler was given and some scheduler solved."""
         kept = ~np.isnan(self.values).any(axis=1) & np.isfinite(self.best)
-        return Scores(self.problems[kept], self.schedulers, self.values[kept], self.best[kept], self.bound[kept])
+        by_problem = self.values[kept], self.best[kept], self.bound[kept], self.ids[kept]
+        return Scores(self.problems[kept], self.schedulers, *by_problem)
+
+    def worst_first(self, scheduler: int) -> NDArray[np.intp]:
+        """The places of the problems, by that scheduler's ratio to the best. The larger value settles a tie."""
+        values = self.values[:, scheduler]
+        return np.lexsort((-values, -_log_ratio(values, self.best)))
 
     def to_best(self) -> Floats:
         return _log_ratio(self.values, self.best[:, None])
@@ -145,6 +153,8 @@ def grouped_scores(
     cases["bound"] = cases["bound"].mask(cases["bound"] > least * (1 + NOISE))
     # Each draw has its own bound, and only their mean bounds the mean of the draws.
     bound = cases.pop("bound").groupby([cases["problem"], draw]).max().groupby(level=0).mean().to_numpy()
+    ids = np.empty(len(bound), object)
+    ids[cases["problem"].to_numpy()] = results["problem"].to_numpy()
 
     keys = [f"by{n}" for n in range(len(by))]
     levels = []
@@ -173,7 +183,10 @@ def grouped_scores(
         table = np.full((len(problems), len(present)), np.nan)
         table[row, column] = value[members]
         group = tuple(values[code] for values, code in zip(levels, codes[members[0]], strict=True))
-        yield group, Scores(problems, [labels[n] for n in present], table, best[problems], bound[problems])
+        yield (
+            group,
+            Scores(problems, [labels[n] for n in present], table, best[problems], bound[problems], ids[problems]),
+        )
 
 
 def _with_shared_draws(results: pd.DataFrame) -> pd.DataFrame:

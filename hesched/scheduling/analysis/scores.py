@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hesched.scheduling.analysis.bounds import energy_bound, makespan_bound, period_bound, tardiness_bound
-from hesched.scheduling.model import Floats, Indices, Placement, Problem
+from hesched.scheduling.model import Floats, Indices, Placement, Plan, Problem
 from hesched.scheduling.model.objectives import ENERGY, MAKESPAN, TARDINESS, THROUGHPUT
 from hesched.scheduling.simulation.events import Simulation
 from hesched.scheduling.simulation.simulator import executed, simulated
@@ -40,6 +40,14 @@ def energies(problem: Problem, device: Indices, duration: Floats, makespan: Floa
     """Of one plan, or of one in each row."""
     busy, idle = problem.machine.watts
     return np.asarray(np.vecdot((busy - idle)[device], duration) + idle.sum() * makespan)
+
+
+def device_energies(problem: Problem, plan: Plan) -> tuple[Floats, Floats]:
+    """The terms that ``energies`` adds up, by device: what it draws while it is busy, and while it is idle."""
+    (busy, idle), work = problem.machine.watts, plan.work
+    device = np.array([problem.devices.index(slot.device) for slot in work], np.int64)
+    busy_time = np.bincount(device, [slot.finish - slot.start for slot in work], len(problem.devices))
+    return busy * busy_time, idle * np.maximum(plan.makespan - busy_time, 0.0)
 
 
 def tardiness_and_energy(

@@ -48,3 +48,17 @@ def resource_loads(problem: Problem, placement: Placement, simulation: Simulatio
     link, sending, receiving = machine.copy_loads(source, target, problem.graph.items.size[copies["item"]])
     ports = np.bincount(source, sending, memories), np.bincount(target, receiving, memories)
     return np.concatenate([*loads, np.bincount(source * memories + target, link, memories**2), *ports])
+
+
+def resource_names(problem: Problem) -> list[str]:
+    """In the order of ``resource_loads``, which may end before the links and ports that nothing uses."""
+    machine, memories = problem.machine, problem.machine.links.memories
+    lanes = list(machine.devices)
+    if machine.executor.has_one_lane:
+        lanes[0] = "the executor's one thread"
+    return [
+        *lanes,
+        *(f"launching work on {lane}" for lane in lanes),
+        *(f"the link {source} → {target}" for source in memories for target in memories),
+        *(f"the port {way} {memory}" for way in ("out of", "into") for memory in memories),
+    ]
