@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 
 from hesched.reports import wording
 from hesched.scheduling.labels import Label
@@ -105,6 +104,7 @@ _WORDS = {
     "geometric mean": "The mean that suits ratios: twice as slow on one problem cancels twice as fast on another.",
     "95% interval": "In square brackets, or as a bar: where the mean would probably lie over many such problems.",
     "performance profile": "For each factor, the share of problems on which a scheduler is within it of the best.",
+    "traced": "Of one further run, in which every step was timed. Its time need not be the measured one.",
     "instance": "Which of a workload's random draws a problem is.",
     "repeat": "Which draw of the true times a case met.",
     "drawn": "The true times were drawn at random around the estimates that the schedulers saw.",
@@ -113,6 +113,7 @@ _WORDS = {
 """Those that sentences and charts use."""
 
 _UNSEEN = re.compile(r"<script.*?</script>|<[^>]*>", re.DOTALL)
+_LIKENED = re.compile(r"\b[Aa]s ([a-z-]+), but")
 _NAMESAKE = re.compile(r" \(\d+\)$")
 
 
@@ -135,12 +136,19 @@ class Glossary:
 
 
 def described(schedulers: Mapping[str, str]) -> dict[str, str]:
-    """By label, from the name that its plans carry. The variants of a scheduler share a line."""
-    lines = {}
-    for label, name in schedulers.items():
-        shown, real = (Label.parse(_NAMESAKE.sub("", each)).name for each in (label, name))
-        lines[shown] = "It has no description here, since it is not one of hesched's own."
-        with suppress(InputError):
-            said = wording.summary(registered(real)) or lines[shown]
-            lines[shown] = said if real == shown else f"The scheduler {real}. {said}"
+    """By label, from the name that its plans carry. Variants share a line, and what one is likened to gets its own."""
+    lines: dict[str, str] = {}
+    pending = [[Label.parse(_NAMESAKE.sub("", each)).name for each in pair] for pair in schedulers.items()]
+    for shown, real in pending:
+        if shown not in lines:
+            said = _summary(real)
+            lines[shown] = ("" if real == shown else f"The scheduler {real}. ") + (said or "No description is known.")
+            pending += [[other, other] for other in _LIKENED.findall(said) if _summary(other)]
     return lines
+
+
+def _summary(name: str) -> str:
+    try:
+        return wording.summary(registered(name))
+    except InputError:  # It is a user's, and its file has not been run in this process.
+        return ""

@@ -1,7 +1,7 @@
 """The sections of a page that only some plans call for: predictions, streams, throughput, energy, memory and policies.
 
-Each function gives one view, or ``None`` where the plans have nothing to show in it. They lay figures out, and work
-none out.
+Each function gives one view, or ``None`` where the plans have nothing to show in it. They only arrange
+figures that are worked out elsewhere.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -36,6 +36,10 @@ class CellLink(NamedTuple):
     address: str | None
 
 
+class CellCommand(NamedTuple):
+    command: str
+
+
 class CellBar(NamedTuple):
     """As shares of the cell's width: a solid part, and a pale one after it."""
 
@@ -43,7 +47,7 @@ class CellBar(NamedTuple):
     pale: float = 0.0
 
 
-Cells = Mapping[str, str | CellLink | CellBar]
+Cells = Mapping[str, str | CellLink | CellCommand | CellBar]
 AddressOf = Callable[[str], str | None]
 """From a scheduler's label to the Gantt chart of its plan."""
 
@@ -68,6 +72,12 @@ def _of_plan(caption: str, plot: Callable[..., object], height: float, plan: Pla
 def _steps_chart(plan: Plan, trace: Trace, address_of: AddressOf) -> Chart:
     caption = "Each op's and copy's predicted time against its measured one"
     return _of_plan(caption, partial(plot_predictions, plan, trace), _TALL_INCHES, plan, address_of)
+
+
+def _rate(period: float | None) -> str:
+    if not period:
+        return "-"
+    return f"{1 / period:.4g}" if period > 1e-3 else f"{1 / period:,.0f}"
 
 
 def _only_first(count: int) -> list[str]:
@@ -105,8 +115,7 @@ def streams(
     charts = []
     for name, own in sides.items():
         for cells, times in zip(wording.stream_rows(name, own, first_frames.format_time), own.values(), strict=True):
-            rate = f"{1 / times.period:.4g}" if times.period else "-"
-            table.append(cells | {"frames": f"{times.source.frames:,}", "frame rate": rate})
+            table.append(cells | {"frames": f"{times.source.frames:,}", "frame rate": _rate(times.period)})
         plot = partial(plot_latencies, name, own, first_frames.is_in_seconds)
         charts.append(drawn(f"Each frame's latency, for {name}.", plot, _TALL_INCHES, plan=address))
     return PageView("streams", "Streams", table, remarks, charts)
@@ -126,7 +135,7 @@ def throughput(problem: Problem, plans: Sequence[Plan], address_of: AddressOf) -
                 {
                     **_named(plan, address_of, not place),
                     "period": "" if place else plan.format_time(plan.period or 0.0),
-                    "frame rate": f"{plan.throughput:.4g}" if plan.throughput and not place else "",
+                    "frame rate": "" if place else _rate(plan.period),
                     "resource": names[resource] + (" (the limit)" if is_limit else ""),
                     "time a frame": plan.format_time(loads[resource]),
                     "": CellBar(loads[resource] / longest) if is_limit else CellBar(0.0, loads[resource] / longest),
@@ -191,7 +200,7 @@ def online(problem: Problem, rows: Sequence[Row], address_of: AddressOf) -> Page
     remarks, charts = [], []
     for number, row in enumerate(rows):
         plan, trace = row.plan, row.trace
-        sides = {"simulated": backlog(problem, plan)} | ({"measured": backlog(problem, trace)} if trace else {})
+        sides = {"simulated": backlog(problem, plan)} | ({"traced": backlog(problem, trace)} if trace else {})
         callbacks = plan.callback, row.validation.callback_s if row.validation else 0.0
         for place, (side, own) in enumerate(sides.items()):
             is_timed = plan.policy.policy.rules.is_called and callbacks[place]

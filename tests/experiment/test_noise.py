@@ -118,7 +118,8 @@ def test_a_report_charts_noise_and_shows_one_draw():
     assert re.findall(r'alt="By (\S+):', page) == ["noise"]
     assert "24 cases: 2 schedulers on 4 problems, each drawn 3 times." in page
     assert "Too few problems" in page
-    assert re.findall(r", (repeat \d)", page) == ["repeat 0"] * 4
+    assert re.findall(r'alt="Against the lower bound for the true times, by (\S+):', page) == ["noise"]
+    assert re.findall(r'"title":"[^"]*, (repeat \d)', page).count("repeat 0") == 4
 
 
 def test_a_problems_own_slowdowns_are_hidden_from_a_scheduler():

@@ -165,5 +165,5 @@ def test_the_machine_that_was_assumed_is_stated(opened, hesched):
 
 
 def test_a_plan_is_not_a_subject():
-    with pytest.raises(hs.InputError, match="subject must be of type Comparison or str or PathLike, not Plan"):
+    with pytest.raises(hs.InputError, match=r"subject must be of type Comparison or .* PathLike, not Plan"):
         hs.write_report(hs.schedule(hs.load_problem(HEFT_PAPER), "heft"), "report.html")

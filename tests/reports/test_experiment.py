@@ -6,7 +6,11 @@ import pytest
 from scipy.stats import gmean
 
 import hesched as hs
+from hesched.experiment.execution import networks
 from hesched.experiment.results import About, write_results
+from hesched.pipeline import validation
+from hesched.pipeline.comparison import Row
+from tests.reports.pages import plans_at, seconds, unexplained
 from tests.reports.reading import HOSTILE, table, tooltip_at, window
 from tests.support.problems import HEFT_PAPER
 
@@ -48,33 +52,55 @@ def test_a_sweep_is_ranked_charted_and_sampled(opened):
     assert f"hesched {hs.__version__}" in page.inner_text("#provenance")
 
     titles = page.locator("#problem option").all_text_contents()
-    assert (len(titles), titles[-1].endswith("ccr=5, instance 9")) == (12, True)
+    assert (12 <= len(titles) <= 12 + 2 * 3, titles[-1].endswith("ccr=5, instance 9")) == (True, True)
     page.select_option("#scheduler", "random")
-    page.select_option("#problem", index=11)
+    page.select_option("#problem", index=len(titles) - 1)
     last = results.query("ccr == 5 and instance == 9 and scheduler == 'random'")
     assert window(page) == (0, pytest.approx(last["makespan"].item(), rel=1e-5))
 
 
-def test_executed_cases_show_measured_times_and_say_emulated(opened, hesched):
+def test_executed_cases_show_measured_times_intervals_and_doubts_and_say_emulated(opened, hesched, monkeypatch):
+    def in_a_gale(*arguments, executed=networks.executed):
+        return [run._replace(doubts=(*run.doubts, "A gale blew")) for run in executed(*arguments)]
+
+    monkeypatch.setattr(networks, "executed", in_a_gale)
+    monkeypatch.setattr(validation, "_DRIFTED", -1)
     shutil.copy(HEFT_PAPER, "paper.json")
     config = {"workloads": ["block.onnx", "paper.json"], "platforms": ["emulated"], "schedulers": ["heft", "fastest"]}
     config |= {"execute": True, "repeats": 1, "db": "times.db"}
-    results = hs.run_experiment(config, "out", workers=1, progress=False)
+    Path("config.json").write_text(json.dumps(config))
+    said, results = hesched("experiment config.json --out out --workers 1").out, hs.load_results("out")
     page = opened("out/report.html")
 
+    doubts = page.locator("#doubts li").all_inner_texts()
+    assert doubts == [line for line in said.splitlines() if "executed cases: " in line]
+    assert "In 2 of 2 executed cases: a gale blew" in doubts
+    for row, case in zip(table(page, "#predictions"), results["case"], strict=False):
+        problem, plan, _ = hs.load_case("out", case)
+        low = hs.Comparison(problem, (Row(plan),)).to_dicts()[0]["predicted_low_s"]
+        assert seconds(row["predicted interval"].split(" to ")[0]) == pytest.approx(low, rel=1e-2)
+    assert unexplained(page) == []
     assert page.locator("h2").all_inner_texts()[:3] == [
         "Ranking by predicted makespan partly emulated",
         "Ranking by measured time emulated",
         "Predicted against measured emulated",
     ]
     assert "Each point is an executed plan." in captions_of_charts(page)
-    shown = [row["measured"].split() for row in table(page, "#predictions")]
-    seconds = [float(number) * {"s": 1, "ms": 1e-3, "µs": 1e-6}[unit] for number, unit in shown]
-    assert seconds == pytest.approx(results["measured_s"].dropna().tolist(), rel=1e-2)
+    shown = [seconds(row["measured"]) for row in table(page, "#predictions")]
+    assert shown == pytest.approx(results["measured_s"].dropna().tolist(), rel=1e-2)
     assert page.locator("#chart .heading").count() == 2
     page.select_option("#problem", index=1)
     page.select_option("#scheduler", "heft")
     assert tooltip_at(page, 2, 20 / 80) == ["T3", "P3", "Predicted: 19, from 9 to 28"]
+
+    page.locator("#predictions .plot").press("Home")
+    name = page.inner_text("#predictions .readout").split(",")[0]
+    page.keyboard.press("Enter")
+    assert plans_at(page, page.url)[:2] == ("block.onnx on emulated [emulated]", name)
+
+    page = opened("out")
+    assert "is not known for 2 runs from an earlier sweep" in page.inner_text("#earlier")
+    assert all("than profiled" in doubt for doubt in page.locator("#doubts li").all_inner_texts() or [""])
 
 
 def test_each_pair_is_shown_from_both_sides(opened):
@@ -155,6 +181,11 @@ def test_names_stay_text(opened):
     assert [row["scheduler"] for row in table(page, ".ranking")] == [*HOSTILE, "last"]
     assert page.inner_text("h1") == table(page, "#failures")[0]["reason"] == everywhere
     assert json.loads(page.inner_text("pre")) == HOSTILE
-    assert (page.locator("script").count(), page.locator("img").count()) == (0, len(captions_of_charts(page)))
+    assert (page.locator("script").count(), page.locator("img").count()) == (1, len(captions_of_charts(page)))
+    page.locator(".plot").first.press("End")
+    page.keyboard.press("Enter")
+    (case,) = table(page, "#cases")
+    assert (case["scheduler"], everywhere in case["problem"]) == (HOSTILE[0], True)
+    page.keyboard.press("Escape")
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -4,23 +4,19 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hesched.experiment.analysis.statistics import OWN_FIGURE, grouped_scores
 from hesched.files.reading import PathLike
-from hesched.reports.views import CellLink
+from hesched.reports.views import CellCommand, CellLink
 from hesched.scheduling.model.objectives import FIGURES, MAKESPAN
 from hesched.support.display import TAGS
 from hesched.support.units import format_seconds
 
 Record = dict[Hashable, Any]
-
-
-class CellCommand(NamedTuple):
-    command: str
 
 
 class CaseList:

@@ -49,13 +49,14 @@ def _losses_of(cases: CaseList, values: Floats, scores: Scores, column: int) -> 
     for row in (row for row in scores.worst_first(column) if ratios[row] > 1):
         problem, winner = scores.ids[row], scores.schedulers[int(np.nanargmin(scores.values[row]))]
         # A mean of repeats is shown by the draw in which the scheduler is furthest behind.
+        rivals = sorted(cases.of_cells([(problem, winner)]), key=lambda case: -np.nan_to_num(values[case], nan=np.inf))
+        best_of_draw = {cases.titles[case]: case for case in rivals}
         pairs = [
-            (own, rival)
-            for own in cases.of_cells([(problem, scheduler)])
-            for rival in cases.of_cells([(problem, winner)])
-            if cases.titles[own] == cases.titles[rival] and not np.isnan(values[own] - values[rival])
+            (x, best_of_draw[draw])
+            for x in cases.of_cells([(problem, scheduler)])
+            if (draw := cases.titles[x]) in best_of_draw
         ]
-        own, rival = max(pairs, key=lambda pair: values[pair[0]] - values[pair[1]])
+        own, rival = max(pairs, key=lambda pair: np.nan_to_num(values[pair[0]] - values[pair[1]], nan=-np.inf))
         if pd.notna(cases.results["makespan"].iloc[own]):
             yield Loss(
                 0, problem, scheduler, scores.values[row, column], winner, scores.best[row], ratios[row], own, rival

@@ -218,7 +218,7 @@ def _charts(
             chart(f"By {name}: lower is better.", plot_sweep, name, metric, ratio=by_itself if is_alone else "auto")
         )
         if name in scenario and has_bound and not is_alone:  # Ratios to the best hide what all lose together.
-            caption = f"What wrong estimates cost, by {name}: against the lower bound for the true times."
+            caption = f"Against the lower bound for the true times, by {name}: lower is better."
             charts.append(chart(caption, plot_sweep, name, metric, ratio=by_itself))
     return charts
 
