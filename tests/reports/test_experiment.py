@@ -61,7 +61,7 @@ def test_a_sweep_is_ranked_charted_and_sampled(opened):
 
 def test_executed_cases_show_measured_times_intervals_and_doubts_and_say_emulated(opened, hesched, monkeypatch):
     def in_a_gale(*arguments, executed=networks.executed):
-        return [run._replace(doubts=(*run.doubts, "A gale blew")) for run in executed(*arguments)]
+        return [run._replace(doubts=(*run.doubts, "Gales blew")) for run in executed(*arguments)]
 
     monkeypatch.setattr(networks, "executed", in_a_gale)
     monkeypatch.setattr(validation, "_DRIFTED", -1)
@@ -74,7 +74,7 @@ def test_executed_cases_show_measured_times_intervals_and_doubts_and_say_emulate
 
     doubts = page.locator("#doubts li").all_inner_texts()
     assert doubts == [line for line in said.splitlines() if "executed cases: " in line]
-    assert "In 2 of 2 executed cases: a gale blew" in doubts
+    assert "In 2 of 2 executed cases: gales blew" in doubts
     for row, case in zip(table(page, "#predictions"), results["case"], strict=False):
         problem, plan, _ = hs.load_case("out", case)
         low = hs.Comparison(problem, (Row(plan),)).to_dicts()[0]["predicted_low_s"]
