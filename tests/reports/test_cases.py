@@ -98,6 +98,9 @@ def test_a_mean_is_where_it_is_drawn_and_leads_to_its_cases_and_their_commands(p
     assert rows[-1]["open"].startswith(f"hesched case {sixteen[0]} ")
     plan = hesched(f"{rows[-1]['open'].removeprefix('hesched ')} --json").json
     assert (plan["scheduler"], f"{plan['makespan']:.6g}") == (scheduler, rows[-1]["makespan"])
+    page.locator("#cases a").first.click()
+    page.wait_for_function("() => document.activeElement.id === 'chart'")
+    assert (plans_at(page, page.url), page.is_visible("#cases")) == ((rows[0]["problem"], scheduler), False)
 
 
 def test_the_keyboard_leads_from_a_profile_to_a_chart_or_to_a_row(page, makespans):
@@ -113,7 +116,7 @@ def test_the_keyboard_leads_from_a_profile_to_a_chart_or_to_a_row(page, makespan
     assert page.locator(".readout").first.inner_text() == f"{second}, {ratios[second].max():.3f} × the best · {worst}"
     plot.press("Enter")
     assert plans_at(page, page.url) == (worst, second)
-    assert page.evaluate("document.activeElement.id") == "chart"
+    page.wait_for_function("() => document.activeElement.id === 'chart'")
 
 
 def test_all_of_sixteen_schedulers_fits_on_paper_in_seven_points_or_more(page):

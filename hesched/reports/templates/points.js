@@ -40,11 +40,11 @@ function listCases(title, numbers) {
   dialog.scrollTop = 0;
 }
 
-// An address changes nothing if the page is at it already, and names no element that the browser would scroll to.
-function showGantt() {
-  dialog?.close();
-  document.querySelector(".gantt").scrollIntoView();
-  document.getElementById("chart").focus({ preventScroll: true });
+// By a link, since the Gantt chart follows one even where the page is at its address already.
+function visit(address) {
+  const link = document.body.appendChild(made("a", { href: address }));
+  link.click();
+  link.remove();
 }
 
 function described({ name, text, to }) {
@@ -57,12 +57,8 @@ function described({ name, text, to }) {
 function follow(points) {
   const [{ to }] = points, numbers = Array.isArray(to) && points.flatMap((point) => point.to);
   const address = numbers ? numbers.length === 1 && cases.addresses[numbers[0]] : to;
-  if (address) {
-    location.hash = address;
-    showGantt();
-  } else if (numbers) {
-    listCases(points.map(described).join("; "), numbers);
-  }
+  if (address) visit(address);
+  else if (numbers) listCases(points.map(described).join("; "), numbers);
 }
 
 function enliven(plot) {
@@ -118,9 +114,5 @@ function enliven(plot) {
 }
 
 document.querySelectorAll(".plot[data-series]").forEach(enliven);
-document.addEventListener("click", (event) => {
-  const isElsewhere = event.ctrlKey || event.metaKey || event.shiftKey;
-  if (!isElsewhere && event.target.closest("a[href^='#problem=']")) setTimeout(showGantt);
-});
 dialog?.querySelector("#more-cases").addEventListener("click", listMore);
-dialog?.querySelector("#close-cases").addEventListener("click", () => dialog.close());
+dialog?.addEventListener("click", ({ target }) => target.matches("a, #close-cases") && dialog.close());
