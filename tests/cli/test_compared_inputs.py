@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper, save
 
 import hesched as hs
 from hesched.formats.onnx.sources import Session
@@ -55,3 +56,12 @@ def test_inputs_that_cannot_be_used_are_refused_before_any_work(hesched):
         assert (status, message in err, "Profiling" in err) == (2, True, False)
     with pytest.raises(hs.InputError, match="only a network takes inputs"):
         hs.compare(hs.load_problem(HEFT_PAPER), inputs={})
+
+
+def test_the_inputs_give_the_shapes_that_a_model_leaves_open(hesched):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", 4]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "open", [x], [y])
+    save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]), "open.onnx")
+    np.savez("x.npz", x=np.arange(12, dtype=np.float32).reshape(3, 4))
+    row, *_ = hesched("compare open.onnx -s fastest --platform single --inputs x.npz --json").json
+    assert row["plan"]["origin"]["shapes"] == [["x", [3, 4]]]
