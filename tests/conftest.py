@@ -2,7 +2,6 @@ import gc
 import json
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -39,7 +38,6 @@ def pytest_collection_finish():
 def _in_haste():
     with pytest.MonkeyPatch.context() as patch:
         hasten(patch.setattr)
-        patch.setenv("PYTHONPATH", str(Path(__file__).parent / "support" / "children"), prepend=os.pathsep)
         yield
 
 

@@ -4,6 +4,7 @@ import pytest
 
 import hesched as hs
 from hesched.experiment.config.design import load_design
+from tests.support import haste
 from tests.support.notebooks import NOTEBOOKS, executed, outputs, stored
 
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -46,6 +47,9 @@ def test_a_notebook_runs_without_warnings_and_leaves_nothing(path, tmp_path, mon
     home.mkdir()
     monkeypatch.setenv("XDG_DATA_HOME", str(data))
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    startup = tmp_path / "ipython" / "profile_default" / "startup"
+    startup.mkdir(parents=True)
+    (startup / "haste.py").write_text(f"import runpy\nrunpy.run_path({haste.__file__!r})['hasten'](setattr)")
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = executed(path, home)
     warnings = [line for output in outputs(notebook) for line in re.findall(r".*Warning.*", output.get("text", ""))]

@@ -93,7 +93,7 @@ def experiment(
     else:
         _print_summary(results)
         _print_faults(failed)
-        for doubt in wording.counted_doubts(doubts.values()):
+        for doubt in wording.counted_doubts(doubts):
             say(doubt)
         if disputed := int(results["second_opinion"].eq("differs").sum()):
             say(f"A second opinion DIFFERS from {_counted(disputed, 'plan')}: see second_opinion in {TABLE_FILE}.")

@@ -47,10 +47,11 @@ _VERSION_4 = (
 )
 _VERSION_5 = ("ALTER TABLE outcomes ADD COLUMN actual TEXT", "ALTER TABLE runs ADD COLUMN predicted_s REAL")
 _VERSION_6 = ("ALTER TABLE outcomes ADD COLUMN metrics TEXT",)
+_VERSION_7 = ("ALTER TABLE runs ADD COLUMN doubts TEXT",)
 SCHEMA = sqlite.Schema(
     "the store of an experiment",
     int.from_bytes(b"hesx"),
-    migrations=[_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5, _VERSION_6],
+    migrations=[_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5, _VERSION_6, _VERSION_7],
 )
 """To change the tables, append a migration: users' files were made by those that are here."""
 
@@ -110,8 +111,8 @@ class Execution(NamedTuple):
     second_opinion_reason: str | None = None
     predicted_s: float | None = None
     """The makespan of the plan that ran. That of a policy is made again for the run."""
-    doubts: tuple[str, ...] | None = None
-    """The store has no column for these, so only the sweep that ran the case knows them."""
+    doubts: str | None = None
+    """One to a line. ``None`` where an earlier release ran the case."""
 
 
 class Store:
@@ -132,8 +133,8 @@ class Store:
 
     def add_runs(self, runs: list[Execution]) -> None:
         with sqlite.transaction(self._connection):
-            places = ",".join("?" * len(Execution._fields[:-1]))
-            self._connection.executemany(f"INSERT OR REPLACE INTO runs VALUES ({places})", [run[:-1] for run in runs])
+            places = ",".join("?" * len(Execution._fields))
+            self._connection.executemany(f"INSERT OR REPLACE INTO runs VALUES ({places})", runs)
 
     def outcomes(self) -> dict[str, Outcome]:
         """Every outcome by its case, without its placement."""
@@ -142,8 +143,12 @@ class Store:
 
     def runs(self) -> dict[str, Execution]:
         """Every execution by its case, without its trace."""
-        columns = ", ".join("NULL" if name == "trace" else name for name in Execution._fields[1:-1])
+        columns = ", ".join("NULL" if name == "trace" else name for name in Execution._fields[1:])
         return {row[0]: Execution(*row) for row in self._connection.execute(f"SELECT id, {columns} FROM runs")}
+
+    def doubts(self) -> dict[str, list[str]]:
+        """By case, for each execution whose doubts were kept."""
+        return {case: run.doubts.splitlines() for case, run in self.runs().items() if run.doubts is not None}
 
     def outcome(self, case: str) -> Outcome:
         """The outcome of the case that has this id, or whose id starts with it."""

@@ -7,7 +7,6 @@ from numbers import Integral, Real
 import numpy as np
 
 from hesched.exectime import ExecTime, Key
-from hesched.profiling.scale import are_enough
 from hesched.scheduling.model import Floats, Index, Problem
 from hesched.scheduling.model.machine import Slowdown
 from hesched.support.errors import InputError, located, require, require_type
@@ -91,6 +90,10 @@ def factors(spread: float, random: np.random.Generator, shape: tuple[int, ...]) 
 
 def sample_factors(problem: Problem, db: ExecTime, place: tuple[int, int, int]) -> Floats:
     """For a task, a device and a backend: the samples over their median, and only calm ones if those are enough."""
+    from hesched.profiling.scale import (
+        are_enough,  # It brings ONNX and the runtime, which a sweep's workers do without.
+    )
+
     require(place in problem.costs.timings, "only a problem that build_problem has just made knows its samples")
     batches = [x for x in db.batches(Key._make(problem.costs.timings[place])) if not x.is_superseded]
     calm = [x for x in batches if not x.is_disturbed]

@@ -88,7 +88,7 @@ def comparison_page(
 
     schedules, subject = Schedules(), _SINGLE_RUN if stream else title
     if stream:
-        schedules.add(_FIRST_FRAMES, None, [Schedule(plan.scheduler, stream.plan, stream.trace, stream.valid)])
+        schedules.add(_FIRST_FRAMES, problem, [Schedule(plan.scheduler, stream.plan, stream.trace, stream.valid)])
     schedules.add(subject, problem, [Schedule(x.plan.scheduler, x.plan, x.trace, x.valid) for x in best_first])
     address_of = partial(schedules.address, subject)
     sections = [

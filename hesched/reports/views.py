@@ -25,7 +25,7 @@ from hesched.scheduling.analysis.scores import device_energies
 from hesched.scheduling.model import Plan, Problem, Trace
 from hesched.scheduling.model.frames import FrameTimes
 from hesched.scheduling.simulation.steady_state import resource_loads, resource_names
-from hesched.support.units import format_bytes, format_seconds
+from hesched.support.units import format_bytes, format_rate, format_seconds
 
 _LOW_INCHES, _TALL_INCHES = 2.8, 3.8
 _MOST_PLANS_DRAWN, _MOST_RESOURCES = 24, 6
@@ -75,9 +75,7 @@ def _steps_chart(plan: Plan, trace: Trace, address_of: AddressOf) -> Chart:
 
 
 def _rate(period: float | None) -> str:
-    if not period:
-        return "-"
-    return f"{1 / period:.4g}" if period > 1e-3 else f"{1 / period:,.0f}"
+    return format_rate(1 / period) if period else "-"
 
 
 def _only_first(count: int) -> list[str]:

@@ -216,7 +216,7 @@ def stream_pace(result: "StreamValidation") -> str:
         return load(result.load)
     source, error = result.streams[0].measured.source, result.predicted_period_s / result.measured_period_s - 1
     return (
-        f"{source.frames} frames, {source.in_flight} in flight: {1 / result.measured_period_s:.4g} a second. "
+        f"{source.frames} frames, {source.in_flight} in flight: {format_rate(1 / result.measured_period_s)} a second. "
         f"The error of the predicted period is {error:+.1%}."
     )
 

@@ -101,7 +101,7 @@ def test_a_store_without_the_columns_for_slr_and_speedup_gives_its_plans_and_is_
     for column in ("slr", "speedup", "efficiency", "period", "tardiness", "energy", "misses_deadline", "actual"):
         execute(f"ALTER TABLE outcomes DROP COLUMN {column}")()
     execute("ALTER TABLE outcomes DROP COLUMN metrics")()
-    for column in ("second_opinion", "second_opinion_reason", "predicted_s"):
+    for column in ("second_opinion", "second_opinion_reason", "predicted_s", "doubts"):
         execute(f"ALTER TABLE runs DROP COLUMN {column}")()
     execute("PRAGMA user_version = 1")()
     assert hs.load_case(OUT, first).plan.makespan == first["makespan"][0]

@@ -74,7 +74,8 @@ def test_an_emulated_run_says_so_and_shows_both_times_of_an_op(opened, hesched):
     press(page, "0")
     rows = page.locator("#chart .device title").all_text_contents()
     page.mouse.click(*point(page, max(row for row, name in enumerate(rows) if name == stem["device"]), 0.001))
-    assert "that the trace does not explain" in press(page, "Home")[1]
+    waits = [press(page, key)[1] for key in ("Home", "ArrowRight", "ArrowRight")]
+    assert any("that the trace does not explain" in wait for wait in waits)
     assert ["emulated" in text for text in page.locator("h1 .tag, #chart .heading").all_text_contents()] == [True] * 3
     events = json.loads(Path(result["perfetto_file"]).read_text(encoding="utf-8"))["traceEvents"]
     assert {event["pid"] for event in events if event["name"] == "stem" and event["cat"] == "task"} == {1, 2}

@@ -1,5 +1,7 @@
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -61,7 +63,7 @@ def test_a_sweep_is_ranked_charted_and_sampled(opened):
 
 def test_executed_cases_show_measured_times_intervals_and_doubts_and_say_emulated(opened, hesched, monkeypatch):
     def in_a_gale(*arguments, executed=networks.executed):
-        return [run._replace(doubts=(*run.doubts, "Gales blew")) for run in executed(*arguments)]
+        return [run._replace(doubts=f"{run.doubts}\nGales blew") for run in executed(*arguments)]
 
     monkeypatch.setattr(networks, "executed", in_a_gale)
     monkeypatch.setattr(validation, "_DRIFTED", -1)
@@ -99,7 +101,11 @@ def test_executed_cases_show_measured_times_intervals_and_doubts_and_say_emulate
     assert plans_at(page, page.url)[:2] == ("block.onnx on emulated [emulated]", name)
 
     page = opened("out")
-    assert "is not known for 2 runs from an earlier sweep" in page.inner_text("#earlier")
+    assert (page.locator("#doubts li").all_inner_texts(), page.locator("#earlier").count()) == (doubts, 0)
+    with closing(sqlite3.connect("out/cases.db", isolation_level=None)) as connection:
+        connection.execute("UPDATE runs SET doubts = NULL")
+    page = opened("out")
+    assert "is not known for 2 runs" in page.inner_text("#earlier")
     assert all("than profiled" in doubt for doubt in page.locator("#doubts li").all_inner_texts() or [""])
 
 

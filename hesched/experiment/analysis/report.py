@@ -17,7 +17,7 @@ import pandas as pd
 from hesched.experiment.analysis.cases import CaseList, Record, ratio_text
 from hesched.experiment.analysis.charts import plot_profile, plot_sweep
 from hesched.experiment.analysis.losses import Loss, loss_cells, losses_in
-from hesched.experiment.analysis.runs import Doubts, executed_cases
+from hesched.experiment.analysis.runs import executed_cases
 from hesched.experiment.analysis.sampling import PlanSample
 from hesched.experiment.analysis.statistics import missed_deadlines, on_time, pairwise, ratios
 from hesched.experiment.analysis.tables import LEAST_P_SHOWN
@@ -43,16 +43,6 @@ _MOST_RIVALS, _RIVALS_A_TABLE = 24, 8
 _FEWEST_TESTABLE = 6
 """With fewer problems, not even winning them all gives a p under 0.05."""
 _CHART_INCHES = 3.8
-
-
-class FreshResults(NamedTuple):
-    """An experiment's folder, with what only the sweep that has just filled it knows."""
-
-    folder: Path
-    doubts: Doubts
-
-    def __fspath__(self) -> str:
-        return os.fspath(self.folder)
 
 
 class Ranking(NamedTuple):
@@ -90,11 +80,11 @@ def write_report(subject: Comparison | StreamValidation | StreamPrediction | Pat
         page = comparison_page(subject)
     else:
         require_type("subject", subject, Comparison, StreamValidation, StreamPrediction, str, os.PathLike)
-        page = _experiment_page(os.fspath(subject), subject.doubts if isinstance(subject, FreshResults) else {})
+        page = _experiment_page(subject)
     write_text(path, page)
 
 
-def _experiment_page(folder: PathLike, doubts: Doubts) -> str:
+def _experiment_page(folder: PathLike) -> str:
     results = load_results(folder)
     folder = Path(folder).parent if Path(folder).is_file() else Path(folder)
     about, swept = results.attrs, results.attrs["swept"]
@@ -146,7 +136,7 @@ def _experiment_page(folder: PathLike, doubts: Doubts) -> str:
         is_of_makespan=is_of_makespan,
         loss_table=lambda losses: [loss_cells(loss, cases, sample.schedules) for loss in losses],
         predictions=_predictions_chart(executed) if len(executed) else None,
-        runs=executed_cases(cases, executed, doubts),
+        runs=executed_cases(cases, executed),
         case_list=cases.to_dict() if rankings else None,
         schedules=sample.schedules.to_dict(),
         unloaded=sample.trouble,

@@ -1,16 +1,16 @@
 """An experiment's executed cases, each against its prediction, and the doubts about them.
 
-A folder keeps a run's plan, trace and median. The predicted interval and the drift follow from those. How much the
-runs varied is known only to the sweep that made them, which hands its doubts to the report that it writes.
+A folder keeps a run's plan, trace, median and doubts. The first release kept no doubts, and of those only the drift
+follows from the rest.
 """
 
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
 
+from hesched.experiment import store
 from hesched.experiment.analysis.cases import CaseList
 from hesched.experiment.results import load_cases
 from hesched.pipeline.interval import predicted_interval
@@ -20,9 +20,6 @@ from hesched.reports.views import CellLink, Cells
 from hesched.support.errors import InputError
 from hesched.support.units import format_seconds
 
-Doubts = Mapping[str, Sequence[str]]
-"""By the id of an executed case."""
-
 _MOST_LISTED = 100
 
 
@@ -31,15 +28,18 @@ class ExecutedCases(NamedTuple):
     marks: list[str]
     doubts: list[str]
     earlier: int
-    """How many were run by an earlier sweep."""
+    """How many have no stored doubts."""
 
 
-def executed_cases(cases: CaseList, executed: pd.DataFrame, fresh: Doubts) -> ExecutedCases:
-    listed, doubts = executed.head(_MOST_LISTED), dict(fresh)
-    wanted = executed[executed.index.isin(listed.index) | ~executed["case"].isin(list(fresh))]
+def executed_cases(cases: CaseList, executed: pd.DataFrame) -> ExecutedCases:
+    listed, doubts = executed.head(_MOST_LISTED), {}
+    with suppress(InputError), store.opened(cases.folder) as stored:  # The section on the schedules says why.
+        doubts = stored.doubts()
+    is_unknown = ~executed["case"].isin(list(doubts))
+    wanted = executed[executed.index.isin(listed.index) | is_unknown]
     intervals = {}
     for _, own in wanted.groupby("problem", sort=False):
-        with suppress(InputError):  # The section on the schedules says why.
+        with suppress(InputError):
             loaded = load_cases(cases.folder, own["case"])
             for case, predicted, (_, plan, trace) in zip(own["case"], own["predicted_s"], loaded, strict=True):
                 intervals[case] = predicted_interval(replace(plan, makespan=predicted))  # A policy's was made anew.
@@ -63,4 +63,4 @@ def executed_cases(cases: CaseList, executed: pd.DataFrame, fresh: Doubts) -> Ex
         )
     marks = ["invalid" if is_invalid else "" for is_invalid in listed["is_invalid"]]
     counted = wording.counted_doubts(doubts.get(case, ()) for case in executed["case"])
-    return ExecutedCases(table, marks, counted, int((~executed["case"].isin(list(fresh))).sum()))
+    return ExecutedCases(table, marks, counted, int(is_unknown.sum()))

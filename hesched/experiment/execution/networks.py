@@ -131,7 +131,7 @@ def _executions(
         trace = packed(validation.trace.to_dict())
         opinion = validation.second_opinion, validation.second_opinion_reason
         run = Execution(case, under, status, validation.measured_s, validation.valid, trace, *opinion)
-        runs.append(run._replace(predicted_s=validation.plan.makespan, doubts=tuple(validation.doubts)))
+        runs.append(run._replace(predicted_s=validation.plan.makespan, doubts="\n".join(validation.doubts)))
     return runs
 
 

@@ -17,8 +17,7 @@ import pandas as pd
 
 from hesched.devices.cpu import usable_cores
 from hesched.experiment import provenance, results, store
-from hesched.experiment.analysis.report import FreshResults, write_report
-from hesched.experiment.analysis.runs import Doubts
+from hesched.experiment.analysis.report import write_report
 from hesched.experiment.bundle.archive import unpacked
 from hesched.experiment.config.contenders import Contender
 from hesched.experiment.config.design import Design, load_design
@@ -80,8 +79,8 @@ def run_design(
     retry: bool,
     progress: bool,
     bundle: bool = False,
-) -> tuple[pd.DataFrame, int, Doubts]:
-    """The results, how many of their cases an earlier sweep had finished, and the doubts about this one's runs."""
+) -> tuple[pd.DataFrame, int, list[list[str]]]:
+    """The results, how many of their cases an earlier sweep had finished, and the doubts about each run."""
     require(workers is None or cluster is None, "give workers or a cluster, not both")
     require_count("workers", 1 if workers is None else workers)
     _require_room(out)
@@ -108,10 +107,11 @@ def run_design(
             if waiting := len(sweep.outcomes) - len(rows):
                 saved += f", and so are the plans of {waiting:,} that are yet to be executed"
             results.write_results(out, sweep.about(len(design) - len(rows)), rows)
-        write_report(FreshResults(out, sweep.doubts), out / results.REPORT_FILE)
+        write_report(out, out / results.REPORT_FILE)
         if bundle:
             bundling.write_bundle(design, out)
-        return results.load_results(out), len(design) - len(sweep.fresh), sweep.doubts
+        table, doubts = results.load_results(out), cases.doubts()
+        return table, len(design) - len(sweep.fresh), [doubts[case] for case in table["case"] if case in doubts]
 
 
 @contextmanager
@@ -199,10 +199,6 @@ class _Sweep:
         self.outcomes = {x.case: x for x in cases.outcomes().values() if x.case in wanted and self._stands(x, retry)}
         runs = [run for run in cases.runs().values() if run.conditions == self._conditions.get(run.case)]
         self._runs = {run.case: run for run in runs if run.status == "ok" or not retry}
-
-    @property
-    def doubts(self) -> Doubts:
-        return {case: run.doubts for case, run in self._runs.items() if run.doubts is not None}
 
     def _stands(self, outcome: Outcome, retry: bool) -> bool:
         """Whether a stored case is what running it now would give. Its id has vouched for all but the time limit."""
