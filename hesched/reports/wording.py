@@ -128,6 +128,8 @@ def _cells(row: "Row", comparison: "Comparison | None", shows_copies: bool) -> d
         cells["speed-up"] = f"{comparison.speedup(row):.2f}x"
     if plan.objective != "makespan":  # Beside another figure, a speed-up would seem to be of that.
         cells = {heading: cell for heading, cell in cells.items() if "speed-up" not in heading}
+    if plan.energy is not None:
+        cells["energy"] = plan.format_energy(plan.energy)
     return cells | {"valid": "yes" if row.valid else "NO"}
 
 
