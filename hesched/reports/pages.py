@@ -133,7 +133,7 @@ def prediction_page(prediction: StreamPrediction) -> str:
     """Of streams that were only simulated."""
     plan, schedules = prediction.plan, Schedules()
     title = f"{plan.origin.graph} on {plan.origin.platform}" if plan.origin else "Task graph"
-    schedules.add(_FIRST_FRAMES, None, [Schedule(plan.scheduler, plan)])
+    schedules.add(_FIRST_FRAMES, prediction.problem, [Schedule(plan.scheduler, plan)])
     sides = {times.source.label or title: {"predicted": times} for times in prediction.streams}
     remarks: Sequence[str] = [] if prediction.load is None else [wording.load(prediction.load)]
     return render(

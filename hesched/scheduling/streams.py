@@ -55,6 +55,8 @@ class StreamPrediction:
     """The share of its time that the busiest lane would need to serve every frame. Without rates there is none."""
     plan: Plan
     """The first few frames, for a chart."""
+    problem: Problem
+    """Of one frame."""
 
     def __repr__(self) -> str:
         return f"<StreamPrediction: {', '.join(map(repr, self.streams))}>"
@@ -106,9 +108,9 @@ def _as_run(plan: Plan) -> Plan:
 
 
 def _as_planned(
-    problem: Problem, plan: Plan, sources: Sequence[FrameSource], shared: Collection[str]
+    given: Problem, plan: Plan, sources: Sequence[FrameSource], shared: Collection[str]
 ) -> StreamPrediction:
-    problem, placement = decisions_of(problem, plan)
+    problem, placement = decisions_of(given, plan)
     frame = simulated(problem, placement)
     require_completion(problem, placement, frame)
     steps, tasks = _steps(problem, placement, frame, sources, shared), len(problem.tasks)
@@ -132,6 +134,7 @@ def _as_planned(
         _frame_times(sources, run(sources)),
         _load(busy, steps.stream, sources),
         _chart_plan(problem, plan, shown, run(shown, max(x.frames for x in shown) * len(busy))),
+        given,
     )
 
 
@@ -156,6 +159,7 @@ def _under_policy(
         _frame_times(sources, streams.serve(Arrivals.of(sources)).state),
         busy.load(sample) if sources[0].fps else None,
         _chart_plan(problem, plan, shown, streams.serve(Arrivals.of(shown), records=True).state),
+        problem,
     )
 
 

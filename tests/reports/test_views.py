@@ -13,7 +13,7 @@ from hesched.reports import wording
 from hesched.scheduling.analysis.backlog import backlog
 from hesched.support.units import format_bytes, format_seconds
 from tests.reports.pages import plans_at, seconds, terms, unexplained
-from tests.reports.reading import table
+from tests.reports.reading import press, table
 from tests.support.problems import HEFT_PAPER
 
 
@@ -94,6 +94,15 @@ def test_a_long_simulated_stream_shows_the_frames_that_are_dropped(opened):
     assert unexplained(page) == []
 
 
+def test_a_simulated_streams_frames_say_what_they_waited_for(opened):
+    problem = hs.Problem.from_arrays([[3, np.inf], [np.inf, 5]], [(0, 1, 1)])
+    page = opened(hs.simulate_stream(problem, hs.schedule(problem, "heft"), frames=2))
+    page.fill("#find", "t1#1")
+    assert press(page) == ("t1#1", "It waited 2 for its device, behind t1#0 on d1.")
+    assert press(page, "b")[1].startswith("It waited 4 for its input, from the copy of t0 -> t1#0")
+    assert not page.is_visible("#critical")
+
+
 @pytest.mark.parametrize(
     ("size", "executor", "limit", "period"),
     [
@@ -120,6 +129,7 @@ def test_energy_is_split_by_device_into_busy_and_idle(opened):
         ["heft", "16.5", "a", "8", "0"],
         ["", "", "b", "7", "1.5"],
     ]
+    assert table(page, "#results")[0]["energy"] == "16.5"
     assert page.inner_text("#energy h2") == "Modelled energy"
     assert unexplained(page) == []
 

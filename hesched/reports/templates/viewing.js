@@ -76,6 +76,7 @@ function fillSelectors() {
     ...problem.schedules.map((each) => Object.assign(option(each, beside), { disabled: !canBeBeside(each, schedule) })),
   );
   byId("beside-choice").hidden = problem.schedules.length === 1;
+  byId("critical-choice").hidden = !view.panels.some((panel) => panel.last);
 }
 
 function fillColourings({ colourings }, kept) {
