@@ -14,7 +14,7 @@ from hesched.scheduling.differences import STRAY
 from hesched.scheduling.model import Plan, Problem, Trace
 from hesched.support.display import tags
 
-_MOST_BARS = 150_000
+_MOST_BARS = 200_000
 
 
 def _colourings(plan: Plan) -> list[str]:
