@@ -112,7 +112,7 @@ class PanelMaker:
             "name": [text(slot.name) for slot in slots],
             "kind": [self._shared.kind(self._kind(slot, timeline, runs, delays)) for slot in slots],
             "start": _rounded((slot.start for slot in slots), 9),
-            "length": _rounded((slot.finish - slot.start for slot in slots), 6),
+            "length": _rounded((slot.finish - slot.start for slot in slots), 9),
             "timing": [timing(slot) if isinstance(slot, TaskSlot) else 0 for slot in slots],
             "size": [size(slot) if isinstance(slot, TransferSlot) else 0 for slot in slots],
         }

@@ -98,6 +98,13 @@ def test_a_plan_that_takes_no_time(opened, cost):
     assert page.text_content("#chart .heading") == "Predicted: 0"
 
 
+def test_the_last_task_ends_at_the_makespan_to_the_last_digit(opened):
+    page = opened(hs.compare(hs.Problem.from_arrays([[526.0657], [104.04775]], [(0, 1, 0)]), "heft"))
+    assert page.text_content("#chart .heading") == "Predicted: 630.113"
+    press(page, "b")
+    assert "to 630.113," in page.inner_text("#why")
+
+
 def test_what_does_not_fit_is_left_out_and_said_to_be(opened, hesched, monkeypatch):
     monkeypatch.setattr(schedules, "_MOST_BARS", 29)
     monkeypatch.setattr(folder, "_MOST_PERFETTO_SLICES", 20)

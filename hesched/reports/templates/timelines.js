@@ -47,17 +47,17 @@ function unpackRow(panel, { label, role, bars, tiers }) {
   return row;
 }
 
-// Starts are stored with nine digits and lengths with six, and their rounding is no gap.
+// Starts and lengths are stored with nine digits, and their rounding is no gap.
 function withGaps(row) {
   const stops = [];
-  let free = 0, rounding = 0;
+  let free = 0;
   const addGap = (finish, next) => {
-    if (finish - free > rounding) stops.push({ kind: GAP, row, start: free, finish, length: finish - free, next });
+    if (finish - free > 2e-8 * free) stops.push({ kind: GAP, row, start: free, finish, length: finish - free, next });
   };
   for (const bar of row.bars) {
     addGap(bar.start, bar);
     stops.push(bar);
-    if (bar.finish > free) [free, rounding] = [bar.finish, 2e-8 * bar.finish + 1e-5 * bar.length];
+    free = Math.max(free, bar.finish);
   }
   addGap(row.panel.makespan, null);
   return stops;
