@@ -70,7 +70,8 @@ def _scatter(
     """A point stands for its row of ``points``, by position. The ``sides`` are the words for its two times."""
     # A step that takes no time, such as a Concat whose inputs are written in place, has no relative error.
     shown = points[(points[_TIMES] > 0).all(axis="columns")]
-    require(len(shown), "there are no measured times to draw: nothing was executed")
+    require(len(points), "there are no measured times to draw: nothing was executed")
+    require(len(shown), f"none of the {noun} has both its times above zero")
     unit, scale = time_unit(shown["measured_s"].median()) if is_in_seconds else ("the task graph's unit", 1.0)
     times = shown[_TIMES].to_numpy() * scale
     is_wide = times.max() > _WIDEST_LINEAR_RANGE * times.min()
