@@ -1,16 +1,15 @@
 """An experiment's cases as its report lists them: what each is called, its figures, and how to open it."""
 
-import os
 import shlex
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hesched.experiment.analysis.statistics import OWN_FIGURE, grouped_scores
-from hesched.files.reading import PathLike
 from hesched.reports.views import CellCommand, CellLink
 from hesched.scheduling.model.objectives import FIGURES, MAKESPAN
 from hesched.support.display import TAGS
@@ -22,7 +21,7 @@ Record = dict[Hashable, Any]
 class CaseList:
     """A case's number is its place in the results."""
 
-    def __init__(self, folder: PathLike, results: pd.DataFrame, parameters: Sequence[str], seeds: str | None) -> None:
+    def __init__(self, folder: Path, results: pd.DataFrame, parameters: Sequence[str], seeds: str | None) -> None:
         """``seeds`` is the column that tells the runs of a repeated scheduler apart."""
         self.folder, self.results = folder, results
         self.addresses: dict[int, str] = {}
@@ -41,7 +40,7 @@ class CaseList:
 
     @property
     def command(self) -> str:
-        path = os.fspath(self.folder)
+        path = str(self.folder)
         return f"hesched case {shlex.quote(f'./{path}' if path.startswith('-') else path)}"
 
     def way_to(self, number: int, text: str, address: str | None) -> CellLink | CellCommand:
