@@ -3,16 +3,20 @@ VENV ?= .venv
 # On a machine with a GPU, set this to cuda12 or cuda13.
 CUDA ?= cuda-checks
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 LOWEST := .venv-lowest
 BENCHMARK := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python experiments/benchmarks
 
-.PHONY: demo test test-lowest wheel-check install-check lint benchmark notebooks kernels-page
+.PHONY: demo test test-slow test-lowest wheel-check install-check lint benchmark notebooks kernels-page
 
 demo: $(VENV)/.installed
 	$(BIN)/hesched demo
 
 test: $(VENV)/.installed-dev $(VENV)/nvrtc/.installed
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(VENV)/.installed-dev $(VENV)/nvrtc/.installed
+	$(PYTEST) -m slow
 
 # The tests, on the oldest version of each dependency that pyproject.toml admits.
 test-lowest:
@@ -54,6 +58,7 @@ benchmark: $(VENV)/.installed-dev
 	$(BENCHMARK)/inner_loop.py
 	$(BENCHMARK)/scaling.py
 	$(BENCHMARK)/sweep.py
+	$(BENCHMARK)/report_page.py
 	$(BENCHMARK)/predictions.py
 	$(BENCHMARK)/predictions.py --loaded
 	$(BENCHMARK)/soak.py

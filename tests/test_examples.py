@@ -81,6 +81,7 @@ def readers_files(monkeypatch):
     monkeypatch.setattr(registry, "_USERS", {})
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("readers_files")
 @pytest.mark.parametrize("page", [page for page in PAGES if has_examples(page)], ids=lambda page: page.name)
 def test_a_pages_examples_run_and_print_what_they_say(page, capsys):
@@ -89,6 +90,7 @@ def test_a_pages_examples_run_and_print_what_they_say(page, capsys):
     run_page(page, capsys)
 
 
+@pytest.mark.slow
 def test_the_tutorial_for_a_board_takes_a_real_network_to_parts_that_fit(capsys):
     saved(zoo_model("squeezenet"), "model.onnx")
     run_page(ROOT / "docs" / "your-board.md", capsys)

@@ -41,6 +41,7 @@ def test_the_notebook_on_noise_has_the_shipped_machine_and_sweep(tmp_path):
         assert own.instances[0].document()[key] == shipped.instances[0].document()[key]
 
 
+@pytest.mark.slow
 @each_notebook
 def test_a_notebook_runs_without_warnings_and_leaves_nothing(path, tmp_path, monkeypatch):
     home, data = tmp_path / "home", tmp_path / "data"

@@ -46,6 +46,7 @@ print(json.dumps([result.valid, sorted({slot.device for slot in result.trace.tas
 """
 
 
+@pytest.mark.slow
 def test_a_plan_of_several_lanes_runs_without_pinning_proc_or_sys(hesched):
     done = subprocess.run([sys.executable, "-c", WITHOUT_LINUX], capture_output=True, text=True)
     assert (done.returncode, done.stderr.strip()) == (0, "")  # A lane that fails to pin prints, and goes on.

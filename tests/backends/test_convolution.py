@@ -22,6 +22,7 @@ def on_numba(graph, feeds):
         return model.execute(feeds, poisoned=True).outputs
 
 
+@pytest.mark.slow
 def test_random_convolutions_match_onnxruntime():
     variants = Counter()
     for model in map(random_convolution, range(160)):
@@ -39,6 +40,7 @@ def is_between_images(graph):
     return is_image == [True, True] and all(map(is_for_numba, graph.ops))
 
 
+@pytest.mark.slow
 def test_every_op_is_right_on_channels_last_tensors_inside_wider_ones():
     worked_last = set()
     for graph in map(between_convolutions, filter(is_between_images, map(hs.load_graph, MODELS))):
@@ -53,6 +55,7 @@ def test_every_op_is_right_on_channels_last_tensors_inside_wider_ones():
     assert {op_type for op_type, backend in worked_last if backend == "numpy"} >= {"Add", "Mul"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
 def test_nan_and_infinity_go_to_the_same_places_channels_last(special):
     cases = [(between_convolutions(graph), feeds) for graph, feeds in cases_with(special) if is_between_images(graph)]

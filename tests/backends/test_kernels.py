@@ -36,6 +36,7 @@ def test_backends_match_the_interpreter(model):
     assert_backends_match_interpreter(graph, random_feeds(graph))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
 def test_nan_and_infinity_go_where_the_interpreter_sends_them(special):
     for graph, feeds in cases_with(special):
@@ -76,6 +77,7 @@ def test_vector_exp_is_accurate_over_its_whole_range():
     assert y[-4:].tolist() == [np.inf, np.inf, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["numpy", "numba"])
 def test_a_run_allocates_nothing_large(backend):
     graph = hs.load_graph("zoo:inception_v1")
@@ -131,6 +133,7 @@ def test_integer_results_are_exact(model, feeds, expected):
     assert_backends_match_interpreter(graph, feeds)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="builds for an older x86 processor")
 @pytest.mark.parametrize(
     ("cpu", "features", "target", "op_types", "least"),

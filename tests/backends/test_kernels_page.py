@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Literal, get_args, get_origin
 
 import numpy as np
+import pytest
 from onnx import helper
 
 import hesched as hs
@@ -76,6 +77,7 @@ def graphs():
             yield hs.load_graph(with_relu(model))
 
 
+@pytest.mark.slow
 def test_kernels_receive_what_the_page_lists_and_all_of_it(monkeypatch):
     calls, backend = [], load_backend("numpy")
 

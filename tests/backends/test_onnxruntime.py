@@ -29,6 +29,7 @@ def assert_matches_interpreter(model):
         return {step.backend for step in compiled.program.steps}
 
 
+@pytest.mark.slow
 @each_op_case
 def test_what_it_takes_matches_the_interpreter(model):
     assert_matches_interpreter(model)

@@ -22,6 +22,7 @@ QUADS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["static", "fixed", "dynamic", "float"])
 @pytest.mark.parametrize("quads", QUADS)
 def test_integer_products(quads, form, monkeypatch):

@@ -78,6 +78,7 @@ NEON, AVX, AVX_512 = ("NEON", 4, 6, 4), ("AVX", 8, 6, 2), ("AVX-512", 16, 6, 4)
 ARM, X86 = ("arm64-apple-darwin", r"\tb\.\w+\t", "[sp"), ("x86_64-linux-gnu", r"\tj\w+\t", "(%rsp")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "family", "cpu", "features", "multiply_add"),
     [

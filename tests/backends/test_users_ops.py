@@ -32,6 +32,7 @@ def validated(graph, backend, db):
     return hs.compare(graph, f"manual:default={backend}", "single", db).rows[0].validation
 
 
+@pytest.mark.slow
 def test_the_manuals_op_runs_from_its_file(hesched):
     Path("smoothing.py").write_text(FILES["smoothing.py"])
     first, second = COMMANDS

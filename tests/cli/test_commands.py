@@ -12,6 +12,7 @@ from tests.support.models import assert_close, inception_block, one_op, run_onnx
 from tests.support.problems import HEFT_PAPER
 
 
+@pytest.mark.slow
 def test_demo_sets_plans_and_a_policy_beside_onnx_runtime_wherever_that_can_be_timed(hesched, monkeypatch):
     """A small network stands in for Inception v2, which the test of an installed wheel runs."""
     monkeypatch.setattr("hesched.workloads.loading.zoo_graph", lambda name, shapes: hs.load_graph(inception_block()))
@@ -30,6 +31,7 @@ def test_demo_sets_plans_and_a_policy_beside_onnx_runtime_wherever_that_can_be_t
     assert rows("demo --platform single") == plans
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--platform per-backend -s heft", "--platform single --executor linear"])
 def test_run_takes_inputs_and_gives_outputs(hesched, flags):
     np.savez("x.npz", **(feeds := random_feeds(hs.load_graph("block.onnx"), 5)))

@@ -54,6 +54,7 @@ def test_show_and_forget_select_the_same_timings(hesched, theirs):
     assert "Faraway 9000" in hesched("db list --db theirs.db").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["run", "compare", "schedule", "profile"])
 def test_every_output_of_an_emulated_platform_says_so(hesched, command):
     Path("board.toml").write_text('[[devices]]\nname = "cpu"\nslowdown = 1.1')

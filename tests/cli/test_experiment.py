@@ -34,6 +34,7 @@ def test_a_dry_run_counts_says_what_code_it_runs_and_writes_nothing(hesched):
     assert not Path("hesched-out").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_reports_its_faults_resumes_and_gives_a_searchs_plan_back(hesched):
     write_study()
     first = hesched("experiment sweep.toml --out out --workers 1")
@@ -61,6 +62,7 @@ def test_a_cluster_that_is_not_there_is_bad_input(hesched, monkeypatch):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_a_problems_plans_are_timed_in_turns_and_a_wrong_result_is_an_invalid_row(hesched, monkeypatch):
     class Here:
         """A worker in this process, where a kernel can be tampered with."""

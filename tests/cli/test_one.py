@@ -92,6 +92,7 @@ def test_a_bad_switch_is_named(switched, switches, cause):
     assert cause in err
 
 
+@pytest.mark.slow
 def test_profiling_mode_fills_the_gaps_by_running_and_then_shuffles(switched, hesched):
     switches = "USE_SCHEDULER=1 PROFILING_MODE=1 EXECUTOR=Dataflow BACKENDS=numpy;numba"
     runs = [switched(switches, "run block.onnx --platform per-backend --json").json for _ in range(4)]

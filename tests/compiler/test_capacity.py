@@ -30,6 +30,7 @@ def held_in_sram(program):
     return weights + program.layout.arena_bytes.get("sram", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_a_compiled_plan_keeps_within_the_capacity_and_computes_the_same(seed):
     graph = hs.load_graph([random_model(seed), inception_block(), residual_network()][min(seed % 5, 2)])

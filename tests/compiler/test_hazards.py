@@ -96,6 +96,7 @@ def with_a_lane_cut_in_two(program, random):
     return replace(program, lanes=(*lanes, *halves))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("executor", EXECUTORS)
 def test_the_proof_agrees_with_one_that_compares_every_pair(executor, islands):
     verdicts = Counter()

@@ -104,6 +104,7 @@ def random_sizes(graph, random):
     return sizes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("executor", EXECUTORS)
 def test_random_placements_of_cut_graphs_run_just_the_permutes_that_were_planned(executor, islands):
     counts = Counter()

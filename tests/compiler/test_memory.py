@@ -59,6 +59,7 @@ def test_the_planners_find_the_lowest_gap_whatever_the_order_of_steps(by_rank):
         assert PLANNERS["wic"](sizes, lifetimes) == plain_lowest_offsets(sizes, before, largest_first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("planner", PLANNERS)
 @pytest.mark.parametrize("executor", EXECUTORS)
 def test_no_placement_executor_or_planner_changes_the_outputs(planner, executor, islands):
@@ -70,6 +71,7 @@ def test_no_placement_executor_or_planner_changes_the_outputs(planner, executor,
                 assert_close(model.execute(feeds, poisoned=True).outputs, hs.interpret(graph, feeds))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["numpy", "numba"])
 def test_inception_copies_nothing_to_concatenate_and_reuses_two_thirds_of_its_memory(backend):
     graph, rule = hs.load_graph("zoo:inception_v1"), hs.ManualScheduler(backend)

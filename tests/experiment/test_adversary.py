@@ -21,6 +21,7 @@ def ratio_on(problem, first, second):
     return hs.schedule(problem, first).makespan / hs.schedule(problem, second).makespan
 
 
+@pytest.mark.slow
 def test_it_finds_what_trying_every_problem_finds():
     every = (
         hs.Problem.from_arrays(np.reshape(cost, (2, 2)), edges)

@@ -82,6 +82,7 @@ def move_to_another_machine(monkeypatch, tmp_path, *originals):
     monkeypatch.setattr("hesched.devices.loading.core_hardware", lambda core: "another processor")
 
 
+@pytest.mark.slow
 def test_task_graphs_and_users_code_give_the_same_table_elsewhere(hesched, monkeypatch, tmp_path):
     home, far = tmp_path / "alice", tmp_path / "far"
     shutil.copytree(MIRAGE, home / "mirage")
@@ -139,6 +140,7 @@ def test_task_graphs_and_users_code_give_the_same_table_elsewhere(hesched, monke
     assert hesched(f"experiment unpacked/{config} --out again --json").json["reused"] == len(first)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*share a core")
 def test_networks_are_planned_for_the_machine_that_timed_them(monkeypatch, tmp_path):
     write({"study/mixed.toml": MIXED, "study/npu.csv": "type,us\nConv,3\nRelu,1", "study/islands.toml": ISLANDS})

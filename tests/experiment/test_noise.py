@@ -56,6 +56,7 @@ def design(**config):
     return load_design({"workloads": [PAPER], "schedulers": ["heft"]} | config, "out", lambda text: None)
 
 
+@pytest.mark.slow
 def test_each_row_is_what_simulate_gives_for_its_seed_and_its_plan_comes_back():
     schedulers = ["heft", "dmda", "reheft", {"name": "mine.py::patient", "backwards": [False, True]}]
     noise = [{"costs": [0, 0.5]}, {"transfers": 0.4, "devices": 0.2}]
@@ -80,6 +81,7 @@ def test_each_row_is_what_simulate_gives_for_its_seed_and_its_plan_comes_back():
     assert results.query("scheduler == 'heft'")["makespan"].nunique() == 5  # Only without noise are the repeats alike.
 
 
+@pytest.mark.slow
 def test_a_static_plan_is_made_once_from_the_estimates_and_more_repeats_keep_the_first():
     config = {"workloads": [PAPER], "schedulers": ["mine.py::logged"], "slowdowns": {"P2": {"time": 0, "factor": 3}}}
     first = run(**config, noise=[0.1, 0.3], repeats=2)
@@ -171,6 +173,7 @@ def test_a_policy_is_planned_where_it_runs(monkeypatch, tmp_path):
     assert [plan.policy.policy.label for plan in ran] == ["dmda", "patient"]
 
 
+@pytest.mark.slow
 def test_a_policys_case_is_executed():
     saved(inception_block(), "block.onnx")
     results = run(workloads=["block.onnx"], schedulers=["heft", "mine.py::patient"], db="t.db", execute=True, repeats=1)
@@ -178,6 +181,7 @@ def test_a_policys_case_is_executed():
     assert all(hs.load_case("out", case).trace for case in results["case"])
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_draws(tmp_path):
     distributed = pytest.importorskip("distributed")
     config = {"workloads": [PAPER], "schedulers": ["heft", "mine.py::patient"], "noise": 0.5, "repeats": 2}

@@ -112,6 +112,7 @@ def test_the_report_has_a_ranking_for_each_objective(swept):
     assert "This plan has a modelled energy of 18 and a makespan of 9. It misses its deadline." in page
 
 
+@pytest.mark.slow
 def test_flags_replace_the_configs_and_the_makespans_cases_are_reused(hesched):
     Path("chain.json").write_text(json.dumps(CHAIN))
     Path("c.json").write_text(json.dumps({"workloads": ["chain.json"], "schedulers": [BIG, LITTLE]}))
@@ -141,6 +142,7 @@ def test_a_bad_aim_is_refused_before_anything_runs(hesched, config, cause):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_a_users_scheduler_receives_the_configs_aim_unless_it_has_its_own():
     Path("mine.py").write_text(CHOOSY)
     schedulers = ["mine.py::choosy", "mine.py::choosy:objective=fun"]
@@ -153,6 +155,7 @@ def test_a_users_scheduler_receives_the_configs_aim_unless_it_has_its_own():
     assert "got none" in run(schedulers=schedulers)["status"][0]
 
 
+@pytest.mark.slow
 def test_a_swept_option_keeps_its_column_and_is_no_objective():
     Path("mine.py").write_text(CHOOSY)
     results = run(schedulers=[BIG, LITTLE, {"name": "mine.py::choosy", "objective": ["energy"], "deadline": [1, 2]}])

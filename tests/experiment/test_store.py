@@ -95,6 +95,7 @@ def test_a_full_disk_stops_a_sweep_and_keeps_the_cases_that_were_finished(monkey
     assert sweep().equals(first)
 
 
+@pytest.mark.slow
 def test_a_store_without_the_columns_for_slr_and_speedup_gives_its_plans_and_is_resumed(monkeypatch):
     monkeypatch.setattr("hesched.experiment.execution.runner.write_report", lambda subject, path: None)
     first = sweep()
@@ -127,6 +128,7 @@ def with_placement(blob):
     return case
 
 
+@pytest.mark.slow
 def test_a_record_that_unpacks_past_the_limit_is_refused_without_being_held(monkeypatch):
     case = with_placement(zlib.compress(bytes(200_000_000)))
     monkeypatch.setattr(limits.FILE_BYTES, "most", 150_000_000)
@@ -138,6 +140,7 @@ def test_a_record_that_unpacks_past_the_limit_is_refused_without_being_held(monk
     assert peak < 60_000_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", [b"\xff\x00", b"[" * 100_000])
 def test_a_record_that_is_not_json_is_called_damaged(content):
     with pytest.raises(hs.InputError, match=r"a record in cases\.db: it is damaged"):

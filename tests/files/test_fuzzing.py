@@ -72,6 +72,7 @@ def reshaped(document, choices):
     return choices.choice([*others, [document], [document, document], {"a": document}])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_damaged_file_is_read_or_refused(name):
     text, refused = SAMPLES[name].text, 0

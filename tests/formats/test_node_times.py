@@ -154,6 +154,7 @@ def test_the_parts_of_a_models_own_function_add_up(profile, names):
     assert node_times(profile(model), nodes_of(model))[:4] == ({"first": 7, "second": 11}, [], [], False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["basic", "extended", "all"])
 @pytest.mark.parametrize("is_zoo", [False, True], ids=["block", "squeezenet"])
 def test_an_optimised_cnn_has_its_times_on_its_convolutions(profile, is_zoo, level):

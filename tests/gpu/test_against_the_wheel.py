@@ -77,6 +77,7 @@ def compiled(sources, age, form, folder):
     return result
 
 
+@pytest.mark.slow
 @each_nvrtc
 def test_nvrtc_compiles_every_source(stand_in, age, folder):
     models = list(MODELS)

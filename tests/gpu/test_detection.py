@@ -47,6 +47,7 @@ def v100_under_cuda_13(monkeypatch):
     machine.state.capabilities[0], machine.state.nvrtc = "70", (13, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "reason"),
     [
@@ -117,6 +118,7 @@ def test_presets_take_the_gpus_that_there_are(stand_in):
     assert not hs.load_platform("auto").emulated
 
 
+@pytest.mark.slow
 def test_a_gpu_is_planned_for_on_a_machine_without_cupy(stand_in, hesched, monkeypatch):
     flags = "block.onnx -s manual:default=cupy,pool=numba --json"
     theirs = hesched(f"schedule {flags} --db theirs.db").json

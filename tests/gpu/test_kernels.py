@@ -36,6 +36,7 @@ def avoid_tiles(monkeypatch):
     monkeypatch.setattr(products, "_THIN", 0)
 
 
+@pytest.mark.slow
 @each_op_case
 def test_matches_the_interpreter(model):
     graph = hs.load_graph(model)
@@ -45,6 +46,7 @@ def test_matches_the_interpreter(model):
 PRODUCTS = [model for model in MODELS if model.graph.node[0].op_type in ("Conv", "MatMul")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["cublas", "tiles"])
 def test_products_by_each_way(way, monkeypatch):
     monkeypatch.setattr(windows, "_FEW_FILTERS", 0)
@@ -54,6 +56,7 @@ def test_products_by_each_way(way, monkeypatch):
         assert_matches_interpreter(graph, random_feeds(graph))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parts", [1, 2, 7])
 @pytest.mark.parametrize("tile", products.TILES, ids=str)
 def test_every_tile_and_cut_gives_the_same_bits_in_every_run(tile, parts, monkeypatch):
@@ -117,6 +120,7 @@ def test_has_every_op_that_numpy_has():
     assert load_backend("cupy").op_types == [x for x in load_backend("numpy").op_types if x not in on_the_host]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
 def test_nan_and_infinity_go_where_the_interpreter_sends_them(special):
     for graph, feeds in cases_with(special):
@@ -164,6 +168,7 @@ def test_a_batch_too_large_for_one_set_of_patches(op_type, extent, monkeypatch):
     assert_matches_interpreter(graph, random_feeds(graph))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["squeezenet", "shufflenet", "inception_v1"])
 def test_whole_networks(name):
     graph = hs.load_graph(f"zoo:{name}")
@@ -222,6 +227,7 @@ def test_cost_follows_the_tensors_and_not_the_attributes(model, x, expected):
             np.testing.assert_allclose(result, np.reshape(wanted, result.shape), rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op_type", GENERATORS)
 def test_random_nodes_with_edge_values(op_type):
     draws = (Draw(op_type, seed) for seed in itertools.count())

@@ -216,6 +216,7 @@ def test_a_tensor_inside_a_wider_one_is_copied_by_rows_and_changes_its_layout_on
     assert problem.costs.layouts.launch[problem.costs.layouts.varies, 1].all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("executor", EXECUTORS)
 @pytest.mark.parametrize("seed", range(6))
 def test_no_placement_changes_the_outputs_of_frames_in_flight(any_gpu, seed, executor):

@@ -78,6 +78,7 @@ def check(draw):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op_type", sorted(filter(onnx.defs.has, {*DEFINITIONS, *EXPANSIONS} - {*INTEGER_OPS})))
 def test_random_nodes(op_type, monkeypatch):
     assert op_type in GENERATORS, "every op needs a generator in tests/support/op_draws.py"

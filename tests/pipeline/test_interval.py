@@ -71,6 +71,7 @@ def test_plans_that_were_not_run_are_told_apart_by_more_than_the_models_error(co
     assert (first.is_like(near), first.is_like(far)) == (True, False)
 
 
+@pytest.mark.slow
 def test_commands_give_the_interval_the_factor_and_the_predicted_speedup(hesched):
     rows = hesched("compare block.onnx -s random,heft --json").json
     (single,) = (row for row in rows if row["best_single_device"])

@@ -320,6 +320,7 @@ def test_onnx_runtime_gets_no_threads_that_could_disturb_the_timing(monkeypatch)
     assert [session.get_session_options().intra_op_num_threads for session in opened] == [1]
 
 
+@pytest.mark.slow
 def test_an_experiment_keeps_each_verdict_and_its_report_raises_the_alarm(hesched):
     """The worker is another process, so the error is planted by a file that it runs."""
     Path("planted.py").write_text(

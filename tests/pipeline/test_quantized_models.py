@@ -41,6 +41,7 @@ def platform_of(text):
     return hs.load_platform("board.toml")
 
 
+@pytest.mark.slow
 @each_network
 @pytest.mark.parametrize("per_channel", [False, True])
 @pytest.mark.parametrize(

@@ -90,6 +90,7 @@ def test_validation_finds_frames_that_share_their_buffers(three_lanes, monkeypat
     assert "with frames in flight, the output 'softmax_out' differs" in result.to_dict()["faults"][0]
 
 
+@pytest.mark.slow
 def test_the_command_streams_for_throughput(hesched):
     said = hesched("run block.onnx --objective throughput --frames 30 -s roundrobin --json").json
     assert (said["valid"], said["frames"], said["overloaded"]) == (True, 30, False)
@@ -106,6 +107,7 @@ def test_the_command_streams_for_throughput(hesched):
     assert hesched("gantt hesched-out/frames.trace.json --color-by frame --out again.png").status == 0
 
 
+@pytest.mark.slow
 def test_the_command_releases_each_model_at_its_own_rate(hesched):
     saved(residual_network(), "residual.onnx")
     said = hesched("run block.onnx residual.onnx --fps 30,10 --seconds 0.2 -s edf --objective tardiness --json").json
@@ -140,6 +142,7 @@ def test_bad_flags_are_refused_before_any_work(hesched, flags, message):
     assert (outcome.status, message in outcome.err, Path("times.db").exists()) == (2, True, False)
 
 
+@pytest.mark.slow
 def test_the_experiment_on_rising_load_runs(monkeypatch):
     monkeypatch.setattr(rising_load, "LOADS", (0.01, 3))
     model = saved(inception_block(), "block.onnx")

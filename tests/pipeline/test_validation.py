@@ -35,6 +35,7 @@ def test_a_sound_plan_is_valid_and_its_trace_has_the_plans_shape(graph, three_la
     assert_close(result.outputs, run_onnxruntime(inception_block(), feeds))
 
 
+@pytest.mark.slow
 def test_a_broken_first_convolution_of_a_real_network_is_named(monkeypatch):
     graph, platform = hs.load_graph("zoo:inception_v2"), hs.load_platform("single")
     tamper(monkeypatch, "n0", lambda out: out[:, 0].fill(0))

@@ -72,6 +72,7 @@ def test_shares_add_up_and_leave_no_part_empty():
         assert (sum(shares), len(shares), min(shares) > 0) == (pieces, len(speeds), True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", [{"split": 3}, {"split": 2, "group": True}, {"split": "auto"}], ids=str)
 def test_any_placement_of_the_parts_is_valid(islands, db, choice):
     graph = hs.load_graph(inception_block())

@@ -155,11 +155,12 @@ def record_task_graphs():
 
 def record_networks():
     saved(model(), "model.onnx")
+    # Policies add timings, which can move the others' scale. So they go before the plans that share one problem.
+    command(f"run {ON_THE_BOARD} -s reheft --out out", plan="called", problem="called")
+    command(f"schedule {ON_THE_BOARD} -s dmda --out out", plan="board.policy")
     command(f"run {ON_THE_BOARD} -s manual:default=big,mix=npu --frames 3 --out out", plan="board", trace="board")
     for name in ("frames.plan.json", "frames.trace.json"):
         Path("out", name).rename(name)
-    command(f"run {ON_THE_BOARD} -s reheft --out out", plan="called", problem="called")
-    command(f"schedule {ON_THE_BOARD} -s dmda --out out", plan="board.policy")
     command(
         f"schedule {ON_THE_BOARD} -s manual:default=numba,MaxPool=numpy --out out",
         plan="board.permutes",

@@ -71,6 +71,7 @@ def test_stretches_come_from_the_platform_and_are_part_of_the_key(islands):
     assert {key.name for key in shared if key.kind != "overhead"} == {"emulated -> host"}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*share a core")
 @pytest.mark.parametrize("name", ["inception_v1", "shufflenet"])
 def test_networks_are_valid_on_the_preset(name):

@@ -50,6 +50,7 @@ def traced(model, plan, feeds):
     return trace_of(model.execute(feeds, Tracing.ON), model.program, plan)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", POLICIES)
 def test_every_policy_gives_the_interpreters_tensors(graph, islands, name):
     result = hs.validate(graph, islands, policy_plan(graph, islands, name))
@@ -196,6 +197,7 @@ def test_validation_names_a_wrong_op_wherever_it_ran(graph, islands, monkeypatch
     assert hs.validate(graph, islands, policy_plan(graph, islands, "ws")).diverged_at == "wide"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["eager", "lws", "dmdar", "reheft", None])
 def test_a_policy_serves_streams(graph, islands, name):
     with hs.compile(graph, islands, policy_plan(graph, islands, name or restless(3))) as model:
@@ -343,6 +345,7 @@ def mine(problem, state):
 """
 
 
+@pytest.mark.slow
 def test_the_command_times_a_callback_once_and_predicts_with_it(hesched, tmp_path):
     (tmp_path / "mine.py").write_text(MINE)
     first, second = (hesched("run block.onnx -s mine.py::mine --platform emulated --json").json for _ in range(2))

@@ -5,6 +5,8 @@ import sys
 import tracemalloc
 from contextlib import ExitStack
 
+import pytest
+
 import hesched as hs
 from hesched.devices.cpu import pin_this_thread
 from hesched.graph.feeds import random_feeds
@@ -20,6 +22,7 @@ def spin(core):
         pass
 
 
+@pytest.mark.slow
 def test_run_after_run_gives_the_same_bytes_and_keeps_nothing(three_lanes):
     graph = hs.load_graph(inception_block())
     feeds = [random_feeds(graph, seed) for seed in (0, 1)]

@@ -233,6 +233,7 @@ def test_a_forgotten_stream_and_its_model_end_their_threads(graph):
     assert not thread.is_alive()
 
 
+@pytest.mark.slow
 def test_python_can_exit_in_the_middle_of_a_stream(graph):
     script = """
 import itertools, numpy as np, hesched as hs

@@ -165,6 +165,7 @@ def test_a_duplicate_is_never_taken_for_a_task_of_the_same_name():
     assert (plan.makespan, plan.duplicated) == (8, {"a": 2})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", MAKERS)
 def test_any_plan_with_duplicates_keeps_its_times_through_files_and_analyses(make):
     count = 0

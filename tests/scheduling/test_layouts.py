@@ -74,6 +74,7 @@ def test_the_backends_on_one_device_are_close_to_the_best_of_all():
     assert max(ratios) < 1.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(known_schedulers().keys() - {"exact"}))
 def test_every_schedulers_plan_keeps_its_times_through_files(name):
     permutes = 0

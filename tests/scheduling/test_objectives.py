@@ -65,6 +65,7 @@ def test_the_checker_refuses_a_task_before_its_release(executor):
         hs.check(pair(), replace(plan, tasks=early, makespan=plan.makespan - 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", ["makespan", "tardiness", "energy"])
 @pytest.mark.parametrize("is_whole", [True, False], ids=["whole", "fractions"])
 def test_exact_and_search_equal_brute_force(objective, is_whole):
@@ -77,6 +78,7 @@ def test_exact_and_search_equal_brute_force(objective, is_whole):
         assert all(hs.lower_bound(problem, objective=objective, lp=lp) <= best + 1e-9 for lp in (False, True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scheduler", "is_whole"), [*itertools.product(["exact", "search:steps=20000"], [True, False])]
 )

@@ -76,6 +76,7 @@ def test_a_budget_cuts_the_heuristics_short_and_keeps_those_that_finished(monkey
     assert plan.makespan <= min(finished) <= hs.schedule(problem, "heft").makespan
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [random_problem, random_profiled_problem])
 def test_search_is_never_worse_than_a_heuristic_nor_better_than_exacts_bound(make):
     for seed in range(24):

@@ -125,6 +125,7 @@ def with_live_items(seed):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", SPECS)
 def test_every_scheduler_passes_the_checker_when_live_items_count(spec):
     spilled = 0

@@ -87,6 +87,7 @@ def test_a_missing_link_is_avoided_or_named(name):
         hs.schedule(hs.Problem.from_arrays([[1, None], [None, 1]], [(0, 1, 1)], bandwidth=0), name)
 
 
+@pytest.mark.slow
 @each_scheduler
 @pytest.mark.parametrize("make", [random_problem, random_profiled_problem])
 def test_plans_are_valid_repeatable_and_never_below_the_bound(name, make):
@@ -99,6 +100,7 @@ def test_plans_are_valid_repeatable_and_never_below_the_bound(name, make):
         assert plan == hs.schedule(make(seed), name, executor=plan.executor)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [BRIEF.get(name, name) for name in sorted(known_schedulers().keys() - {"he-onert", "exact"})],

@@ -48,6 +48,7 @@ def lanes(plan):
     return {device: [slot.name for slot in plan.tasks if slot.device == device] for device in plan.devices}
 
 
+@pytest.mark.slow
 @each_heuristic
 def test_no_unit_of_time_changes_a_plan(scheduler):
     for number, (cost, edges) in enumerate([paper(HEFT_PAPER), paper(PEFT_PAPER), *map(small_numbers, range(25))]):

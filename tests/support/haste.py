@@ -14,5 +14,4 @@ def hasten(patch):
     patch(timing, "Probe", lambda cores: nullcontext(SimpleNamespace(are_calm=lambda cores: True)))
     patch(lanes, "SPIN_NS", 50_000)
     # Every profile into an empty database measures the cores' interference, which takes far longer than a tiny graph.
-    for name, size in {"_CHANNELS": 16, "_BYTES": interference._BYTES // 8}.items():
-        patch(interference, name, size)
+    patch(interference, "_CHANNELS", 16)

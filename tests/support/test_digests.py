@@ -281,12 +281,14 @@ def copy(tmp_path):
     return shutil.copytree(PACKAGE, tmp_path / "elsewhere" / "hesched", ignore=shutil.ignore_patterns("__pycache__"))
 
 
+@pytest.mark.slow
 def test_hashes_depend_on_no_hash_seed_order_of_imports_or_earlier_run(usual_hashes):
     busy = all_hashes(PACKAGE.parent, "busy", seed="1")
     assert {name: busy[name] for name in usual_hashes} == usual_hashes
     assert {name.split(" ")[0] for name in usual_hashes} == {"", "numba", "numpy", "cupy", "cache"}
 
 
+@pytest.mark.slow
 def test_built_in_kernels_keep_their_hashes_in_another_checkout_with_other_files_and_comments(usual_hashes, copy):
     for file in copy.rglob("*.py"):
         text = file.read_text().replace("\n\n\ndef ", "\n\n\n\n# A new comment.\ndef ").replace('."""', '. More."""')
@@ -311,6 +313,7 @@ def replace_in(package, old, new):
     file.write_text(edited(file.read_text(), old, new))
 
 
+@pytest.mark.slow
 def test_an_edit_changes_the_hashes_of_the_kernels_that_run_it_and_no_others(usual_hashes, copy):
     for edit in EDITS:
         replace_in(copy, *edit)
@@ -320,6 +323,7 @@ def test_an_edit_changes_the_hashes_of_the_kernels_that_run_it_and_no_others(usu
         assert hashes[unchanged] == usual_hashes[unchanged]
 
 
+@pytest.mark.slow
 def test_an_overloaded_operator_counts_for_the_kernels_that_use_vectors(usual_hashes, copy):
     replace_in(copy, '(operator.add, "fadd")', '(operator.add, "fsub")')
     changed = {name for name, hashed in all_hashes(copy.parent).items() if hashed != usual_hashes[name]}
@@ -327,6 +331,7 @@ def test_an_overloaded_operator_counts_for_the_kernels_that_use_vectors(usual_ha
     assert all(name.startswith("numba ") for name in changed)
 
 
+@pytest.mark.slow
 def test_numba_loads_nothing_that_was_compiled_against_another_callee_or_layout(tmp_path):
     package = tmp_path / "library"
     for folder in ("model", "simulation"):

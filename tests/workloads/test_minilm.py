@@ -28,6 +28,7 @@ def published():
     return zoo_model("minilm")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shapes", "shape"),
     [({}, (1, 128)), ({"input_ids": (3, 17)}, (3, 17)), ({"batch": 2, "sequence_length": 1}, (2, 1))],
@@ -44,6 +45,7 @@ def test_it_agrees_with_onnxruntime_on_padded_rows_with_no_fallback(published, s
     np.testing.assert_allclose(actual, run_onnxruntime(published, feeds)[OUTPUT], rtol=0, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_quantised_model_runs_and_validates():
     path, platform = fetched("onnx/model_quantized.onnx"), hs.load_platform("single")
     graph = hs.load_graph(path, {"input_ids": (1, 6)})
@@ -57,6 +59,7 @@ def test_the_quantised_model_runs_and_validates():
     )
 
 
+@pytest.mark.slow
 def test_without_a_connection_the_error_says_what_to_do(monkeypatch, tmp_path):
     """In a process of its own, since the hub's client reads its settings once."""
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))

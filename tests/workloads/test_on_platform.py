@@ -53,6 +53,7 @@ def test_what_does_not_fit_is_named(name, parameters, message):
         hs.generate(name, **parameters)
 
 
+@pytest.mark.slow
 def test_a_sweep_follows_an_edited_table(hesched):
     Path("one.toml").write_text('devices = [{name = "cpu", costs = "times.csv"}]')
     Path("sweep.toml").write_text(

@@ -7,6 +7,7 @@ from hesched.workloads.zoo import NETWORKS, zoo_model
 from tests.support.models import assert_close, run_onnxruntime
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_network_listens_to_its_input_and_agrees_with_onnxruntime(name):
     graph = hs.load_graph(f"zoo:{name}")

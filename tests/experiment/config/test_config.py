@@ -174,6 +174,7 @@ def test_bad_yaml_is_refused(text, message):
         design(text, "sweep.yaml")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", SHIPPED, ids=lambda path: path.stem)
 @pytest.mark.filterwarnings("ignore:.*share a core")
 def test_the_shipped_configs_are_sound(config):

@@ -55,6 +55,7 @@ def stored():
         return cases.outcomes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=lambda stop: stop.name)
 def test_a_stopped_sweep_resumes_and_leaves_no_process(stop, undisturbed, tmp_path):
     psutil = pytest.importorskip("psutil")
@@ -90,6 +91,7 @@ def test_a_stopped_sweep_resumes_and_leaves_no_process(stop, undisturbed, tmp_pa
     assert kept.items() < stored().items()
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_killed_from_outside_costs_no_case(undisturbed, tmp_path):
     Path("gate").touch()
     with ThreadPoolExecutor() as threads:
@@ -101,6 +103,7 @@ def test_a_worker_that_is_killed_from_outside_costs_no_case(undisturbed, tmp_pat
     assert sweep.result()["makespan"].tolist() == undisturbed
 
 
+@pytest.mark.slow
 def test_a_cluster_needs_no_shared_disk_and_survives_losing_a_worker(undisturbed, tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
     config, connect = write_study(tmp_path), runner.connect

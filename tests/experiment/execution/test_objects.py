@@ -125,6 +125,7 @@ def test_the_values_that_a_schedulers_code_uses_are_part_of_its_case(make):
     assert using(make(1)) == using(make(1)) != using(make(2))
 
 
+@pytest.mark.slow
 def test_an_object_of_a_scripts_class_has_one_case_in_every_run_until_its_code_changes():
     def case(seed, result):
         write_schedulers("script.py", SCRIPT.format(result=result))

@@ -134,6 +134,7 @@ def test_each_change_renews_the_cases_that_it_touches_and_no_others(monkeypatch)
     assert renewed() == set(before)
 
 
+@pytest.mark.slow
 def test_faults_become_rows_and_spoil_no_other():
     write_schedulers(
         "mine.py",
@@ -172,6 +173,7 @@ def test_a_scheduler_starts_every_case_anew_and_is_loaded_again_only_for_that():
     assert Path("log").read_text() == ".."  # To check the config, and in the worker.
 
 
+@pytest.mark.slow
 def test_a_failure_stands_until_a_retry_and_a_timeout_until_another_limit():
     write_schedulers(
         "mine.py", scheduler_source("picky", "open('needed')"), scheduler_source("slow", "time.sleep(0.3)")
@@ -208,6 +210,7 @@ def test_a_scheduler_of_this_process_travels_and_its_edit_is_noticed():
         known_schedulers().pop("from-a-cell")
 
 
+@pytest.mark.slow
 def test_a_scripts_scheduler_has_one_hash_in_every_run_until_its_code_changes():
     def hashed(seed, remark="", result="1"):
         source = scheduler_source("mine", "helper('a' in {'a', 'b', 'c', 'd'})")
@@ -238,6 +241,7 @@ def test_text_stays_text_and_two_files_may_use_one_name():
         assert not [cell for row in csv.reader(file) for cell in row if cell.startswith(("=", "+", "-", "@"))]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*share a core")
 def test_networks_are_executed_once_and_again_when_their_timings_change():
     saved(inception_block(), "block.onnx")
@@ -316,6 +320,7 @@ def test_a_table_that_a_spreadsheet_saved_keeps_its_truths():
     assert hs.load_results(".")["emulated"].tolist() == [True, False]
 
 
+@pytest.mark.slow
 def test_a_worker_that_ran_out_of_memory_is_replaced():
     # The hog leaves its process unable to allocate, as a scheduler's cache that has filled the memory would.
     hog = scheduler_source("hog", "os.is_full = True\nraise MemoryError")
@@ -333,6 +338,7 @@ def test_a_case_does_not_fail_for_the_memory_that_earlier_ones_kept():
     assert hs.run_experiment(config, "out", workers=1, progress=False)["status"].tolist() == ["ok", "ok"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc, and macOS ignores the limit")
 def test_a_worker_with_no_memory_left_for_a_reply_says_so(capfd):
     filling = (

@@ -6,6 +6,8 @@ import pytest
 from experiments.benchmarks import conformance
 from experiments.benchmarks.conformance import as_they_are, op_type, plain_cases, reason_for, with_kernels_only
 
+pytestmark = pytest.mark.slow
+
 OF_THE_ZOO = """Add AveragePool BatchNormalization Concat Conv Dropout Gemm GlobalAveragePool LRN MaxPool Mul Relu
     Reshape Softmax Sum Transpose Unsqueeze"""
 OF_MODERN_NETWORKS = """MatMul LayerNormalization Gelu Erf Gather Slice Split Where Cast CastLike Expand Pad Clip

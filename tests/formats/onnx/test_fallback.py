@@ -336,6 +336,7 @@ def test_a_graph_with_fallback_ops_survives_pickling_and_joining():
     assert (result.valid, result.fallback_ops) == (True, {"a/If_1": "If", "b/If_1": "If"})
 
 
+@pytest.mark.slow
 def test_run_and_compare_list_the_fallback_ops(hesched):
     saved(one_op("Sin", (8,), name="wave"), "wave.onnx")
     note = "Fallback ops, run by onnxruntime and checked only against themselves: Sin (wave)"

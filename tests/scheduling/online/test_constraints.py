@@ -95,6 +95,7 @@ def feasible():
     return problems
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ws", "dmdas", "reheft", "restless"])
 @pytest.mark.usefixtures("restless")
 def test_wherever_heft_finds_a_plan_a_policy_keeps_to_the_constraints(feasible, name):

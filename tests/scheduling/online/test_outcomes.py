@@ -42,6 +42,7 @@ def troubled(seed):
     return problem, hs.perturb(problem, NOISE, seed, slowdowns=slowdowns, dropouts=dropouts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*POLICIES, "restless"])
 @pytest.mark.usefixtures("restless")
 def test_whatever_happens_the_saved_plan_is_valid_and_explained_with_its_own_times(name):
