@@ -150,6 +150,7 @@ def test_a_network_draws_from_its_samples_and_its_plans_come_back_without_them()
     assert drawn.groupby("scheduler")["makespan"].nunique().tolist() == [2, 2]
 
 
+@pytest.mark.slow
 def test_a_policy_is_planned_where_it_runs(monkeypatch, tmp_path):
     class Here:
         def call(self, function, *arguments):

@@ -18,6 +18,7 @@ def script(monkeypatch):
     return importlib.import_module("real_gpu")
 
 
+@pytest.mark.slow
 def test_it_compares_and_exports(script, stand_in, monkeypatch):
     graph = hs.load_graph(inception_block())
     monkeypatch.setattr(hs, "load_graph", lambda source: graph)

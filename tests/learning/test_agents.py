@@ -46,6 +46,7 @@ each_family = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @each_family
 @pytest.mark.parametrize(("agent", "noise"), [(erratic, None), (erratic, NOISE), (heedless, NOISE)])
 def test_an_episode_is_its_schedulers_plan_and_its_rewards_sum_to_the_makespan(family, agent, noise):
@@ -101,6 +102,7 @@ def test_an_agent_is_scheduled_compared_and_pickled_under_its_name():
     assert rows["My agent"] == plan.makespan == hs.schedule(problem, "dmda:beta=0").makespan
 
 
+@pytest.mark.slow
 def test_agents_take_part_in_an_experiment():
     problem = hs.load_problem(HEFT_PAPER)
     env = hs.SchedulingEnv(problem)

@@ -152,6 +152,7 @@ def test_a_changed_table_is_another_platform(db):
     assert before.fingerprint != hs.load_platform(cpu_and_npu({"conv1": 1})).fingerprint
 
 
+@pytest.mark.slow
 def test_every_output_says_that_the_times_are_imported(hesched):
     saved(residual_network(), "net.onnx")
     cpu_and_npu(capacity=20_000)

@@ -207,6 +207,7 @@ def test_the_chart_is_drawn_anew_for_the_width_of_paper(paper):
     assert paper.get_attribute("#chart", "viewBox") == on_screen
 
 
+@pytest.mark.slow
 def test_twenty_thousand_tasks_need_few_shapes_whatever_is_done(opened):
     problem = hs.generate("layered", tasks=20_000, devices=4, out_degree=1)
     comparison = hs.compare(problem, "heft")

@@ -61,6 +61,7 @@ def test_a_sweep_is_ranked_charted_and_sampled(opened):
     assert window(page) == (0, pytest.approx(last["makespan"].item(), rel=1e-5))
 
 
+@pytest.mark.slow
 def test_executed_cases_show_measured_times_intervals_and_doubts_and_say_emulated(opened, hesched, monkeypatch):
     def in_a_gale(*arguments, executed=networks.executed):
         return [run._replace(doubts=f"{run.doubts}\nGales blew") for run in executed(*arguments)]

@@ -214,6 +214,7 @@ def test_frames_of_a_chain_run_side_by_side(three_lanes, monkeypatch):
         assert len(list(model.stream([random_feeds(graph)] * 3, in_flight=3))) == 3
 
 
+@pytest.mark.slow
 def test_two_models_at_their_own_rates(islands, db):
     graph = hs.join({"a": hs.load_graph(inception_block()), "b": fan(2, 3)})
     hs.profile(graph, islands, db, progress=False)
@@ -368,6 +369,7 @@ def test_time_policy_lengthens_a_chain_by_one_callback_for_each_link(three_lanes
     assert timed.makespan >= free.makespan + 4 * timed.callback * (1 - 1e-9)
 
 
+@pytest.mark.slow
 def test_the_command_dumps_and_learns_from_a_policy(hesched):
     result = hesched("run block.onnx -s dmda --platform emulated --listing --learn --json").json
     assert result["valid"]

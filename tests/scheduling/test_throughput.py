@@ -86,6 +86,7 @@ def test_the_loads_of_the_moves_are_the_simulators():
         assert loads.max() == pytest.approx(checked_plan(problem, placement, "drawn").period)
 
 
+@pytest.mark.slow
 def test_where_the_loads_are_estimates_search_is_no_worse_than_its_starts_and_bounds_hold():
     for seed in range(24):
         problem = changed(random_problem_with_layouts(seed, 8), subgraph_delay={0: 0.5}).under(some_executor(seed))

@@ -67,6 +67,7 @@ def case_of(scheduler, workload=None):
     return case
 
 
+@pytest.mark.slow
 def test_objects_and_classes_run_and_are_resumed(mine):
     def run(*more):
         listing = hs.ListScheduler(priority=lambda problem: problem.cost.max(axis=1))

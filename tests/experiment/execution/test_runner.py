@@ -96,6 +96,7 @@ def test_a_planned_order_on_links_comes_back():
     assert [(plan.link_order, bool(plan.transfers)) for plan in plans] == [("planned", True)] * 2 + [("planned", False)]
 
 
+@pytest.mark.slow
 def test_only_what_is_missing_runs_and_what_left_the_config_leaves_the_table(tmp_path):
     log = f"open({str(tmp_path / 'log')!r}, 'a').write(mark)"
     write_schedulers("mine.py", scheduler_source("mine", log, ", mark='a'"))
@@ -190,6 +191,7 @@ def test_a_failure_stands_until_a_retry_and_a_timeout_until_another_limit():
     assert faults(retry=True) == ["ok", "ok"]
 
 
+@pytest.mark.slow
 def test_a_scheduler_of_this_process_travels_and_its_edit_is_noticed():
     def define(device):
         @hs.scheduler("from-a-cell")

@@ -142,6 +142,7 @@ def flipped(data, random):
     return bytes(spoilt)
 
 
+@pytest.mark.slow
 def test_flipped_bytes_cause_no_other_error_nor_much_work():
     files = [built(case, mode)[0] for case in CASES for mode in ("float32", *case.quantized.split()[:1])]
     files += [small_network(is_circle=True).data(), lstm(is_hybrid=True), svdf("int8"), sparse_model()] * 10
