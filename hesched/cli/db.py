@@ -73,7 +73,6 @@ def show(
 ) -> None:
     """Show timings, each with its estimate."""
     from hesched.exectime import Selection
-    from hesched.profiling.signatures import variant_of
 
     with _existing(db) as times:
         timings = times.timings(Selection(op, backend, hardware, kind))
@@ -83,7 +82,7 @@ def show(
     rows = []
     for key, estimate, _ in timings:
         figures = format_seconds(estimate.seconds), format_seconds(estimate.spread), estimate.samples, estimate.outliers
-        signature = "; ".join(filter(None, [key.signature, variant_of(key)]))
+        signature = "; ".join(filter(None, [key.signature, key.variant]))
         rows.append([key.kind, key.name, key.backend, *figures, f"{key.hardware} {key.emulation}".strip(), signature])
     numbers = ["time", "spread", "samples", "outliers"]
     print_table(["kind", "name", "backend", *numbers, "hardware", "signature"], rows, right=numbers)

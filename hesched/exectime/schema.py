@@ -13,6 +13,7 @@ from hesched.files.sqlite import Schema
 from hesched.support.errors import require, unknown
 
 KINDS = ("op", "launch", "link", "overhead", "imported")
+_VARIANT = "; variant: "
 
 _MAD_TO_SIGMA = 1.4826
 _OUTLIER_SIGMAS = 5
@@ -35,6 +36,16 @@ class Key(NamedTuple):
     source: str
     """A hash of the code that was timed."""
     emulation: str = ""
+
+    @property
+    def variant(self) -> str:
+        """The backend's own algorithm and layout."""
+        return self.libraries.partition(_VARIANT)[2]
+
+    def with_variant(self, variant: str) -> "Key":
+        """In place of any that it has."""
+        libraries = self.libraries.partition(_VARIANT)[0]
+        return self._replace(libraries=libraries + _VARIANT + variant if variant else libraries)
 
 
 class Estimate(NamedTuple):

@@ -17,7 +17,7 @@ from scipy.optimize import nnls
 from hesched.devices.platform import Software
 from hesched.exectime import ExecTime, Key
 from hesched.profiling.one_tables import imported_table, table_time
-from hesched.profiling.signatures import OpSize, fallback_node, with_variant
+from hesched.profiling.signatures import OpSize, fallback_node
 
 _NEIGHBOURS = 3
 _LEAST_RECORDS_TO_FIT = 4
@@ -76,7 +76,7 @@ class Fit:
 
 def _family(key: Key) -> Key:
     """A quantised op has kernels of its own, which the hash in its key tells apart."""
-    return with_variant(key, "")._replace(signature="")
+    return key.with_variant("")._replace(signature="")
 
 
 class Estimator:

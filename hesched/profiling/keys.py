@@ -34,7 +34,6 @@ from hesched.profiling.signatures import (
     op_signature,
     op_variant,
     permute_signature,
-    with_variant,
 )
 from hesched.runtime.model import CompiledModel
 from hesched.scheduling.model import PERMUTE
@@ -153,7 +152,7 @@ class Keys:
                 variants[backend] = op_variant(algorithms, layout, None if in_place == usually_in_place else in_place)
             for choice in choices:
                 key = self._op(op, signature, choice.device, choice.backend)
-                self.ops[op, choice.device, choice.backend] = with_variant(key, variants[choice.backend])
+                self.ops[op, choice.device, choice.backend] = key.with_variant(variants[choice.backend])
 
     def _permute(self, change: LayoutChange) -> Key:
         signature = permute_signature(change.op.output, change.layout.writes)

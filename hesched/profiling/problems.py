@@ -27,7 +27,7 @@ from hesched.profiling.interference import OPTIONAL, interference_from
 from hesched.profiling.keys import Keys, software_of
 from hesched.profiling.permutes import problem_layouts
 from hesched.profiling.scale import Scale
-from hesched.profiling.signatures import ByteCount, variant_of, with_variant
+from hesched.profiling.signatures import ByteCount
 from hesched.profiling.tasks import origin_of, refusals_of, task_graph_of
 from hesched.profiling.yardstick import Yardstick
 from hesched.scheduling.model import PERMUTE, Basis, Costs, Curve, Floats, Links, Overheads, Problem
@@ -74,9 +74,7 @@ class Measured:
     def _advice(self, key: Key) -> str:
         if self._platform.recorded:
             return "only its owner can profile a recorded platform"
-        alike = (
-            x.key for x in self._db.timings(Selection(kind=key.kind)) if with_variant(x.key, variant_of(key)) != key
-        )
+        alike = (x.key for x in self._db.timings(Selection(kind=key.kind)) if x.key.with_variant(key.variant) != key)
         if any(other._replace(libraries=key.libraries, source=key.source) == key for other in alike):
             return "its time is of other code or libraries; profile the graph again, or use the platform 'recorded'"
         return "profile the graph"

@@ -31,7 +31,6 @@ _NODE = re.compile(r"\bnode=(\w+ [0-9a-f]{16})(?: of onnx ([^)]+))?")
 _IN_PLACE = re.compile(r"inputs \[([\d, ]*)\] in place")
 _WINOGRAD = re.compile(r"Winograd (\d+)")
 _BYTES = re.compile(r"(\d+) bytes(, quantized)?")
-_VARIANT = "; variant: "
 
 
 def op_signature(op: Op, in_place: Sequence[int]) -> str:
@@ -61,16 +60,6 @@ def _in_place_text(positions: Sequence[int]) -> str:
 
 def permute_signature(tensor: Tensor, target: Layout) -> str:
     return f"{PERMUTE}({tensor.description}) -> {tensor.description}, to {target}"
-
-
-def with_variant(key: Key, variant: str) -> Key:
-    """In place of any that it has."""
-    libraries = key.libraries.partition(_VARIANT)[0]
-    return key._replace(libraries=libraries + _VARIANT + variant if variant else libraries)
-
-
-def variant_of(key: Key) -> str:
-    return key.libraries.partition(_VARIANT)[2]
 
 
 def fallback_node(key: Key) -> str | None:
@@ -140,7 +129,7 @@ class OpSize(NamedTuple):
 
         call, _, results = key.signature.rpartition(" -> ")
         window, group = _WINDOW.search(call), _GROUP.search(call)
-        variant = variant_of(key)
+        variant = key.variant
         in_place, winograd = _IN_PLACE.search(variant) or _IN_PLACE.search(results), _WINOGRAD.search(variant)
         return cls(
             FALLBACK if fallback_node(key) else key.name,

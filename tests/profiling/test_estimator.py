@@ -12,7 +12,7 @@ from hesched.profiling import problems
 from hesched.profiling.estimator import features
 from hesched.profiling.keys import Keys
 from hesched.profiling.one_tables import exported_table, import_table
-from hesched.profiling.signatures import OpSize, op_signature, op_variant, variant_of, with_variant
+from hesched.profiling.signatures import OpSize, op_signature, op_variant
 from hesched.scheduling.model import Interference
 from hesched.scheduling.one.table import UNSUPPORTED, OneRow, OneTable
 from tests.support.models import Builder, inception_block, one_op
@@ -58,8 +58,8 @@ def test_a_key_gives_back_the_inputs_that_its_own_layout_has_in_place():
     assert in_place == {"numba": {0, 1, 2}, "numpy": set()}
 
     key = keys[next(choice for choice in keys if choice[0].name == "flat")]
-    assert OpSize.read(with_variant(key, "")).in_place == {0}
-    assert OpSize.read(with_variant(key, op_variant([], OpLayout(Layout.LAST), []))).in_place == set()
+    assert OpSize.read(key.with_variant("")).in_place == {0}
+    assert OpSize.read(key.with_variant(op_variant([], OpLayout(Layout.LAST), []))).in_place == set()
 
 
 def test_a_time_that_follows_work_and_bytes_is_recovered_and_marked(db):
@@ -147,9 +147,9 @@ def test_another_layout_and_algorithm_are_something_to_go_by(db, unseen):
     record(db, convolution(2, 2, 8, 1), 1e-3)
     if unseen.ops[0].type == "Conv":  # Its own type comes before ONE's table.
         import_table(OneTable({OneRow("numba", "Conv2D"): {1: 1}}), db, "theirs")
-    known = {variant_of(key) for key in db.estimates() if key.backend == "numba"}
+    known = {key.variant for key in db.estimates() if key.backend == "numba"}
     problem = estimated(db, unseen)
-    assert variant_of(problem.costs.timings[0, 0, 0]) not in known
+    assert problem.costs.timings[0, 0, 0].variant not in known
     assert problem.costs.table[0, 0, 0] > 1e-3
 
 
