@@ -168,10 +168,10 @@ def run(flags: Flags, models: Models) -> None:
     files = setup.dumps.files | folder.save_plan(row.plan, row.trace, prefix)
     files |= folder.save_chart(row.plan, row.trace, problem) | folder.save_problem(problem)
     files |= _save_outputs(flags.outputs, validation.outputs) | folder.save_perfetto([row])
+    files |= folder.save_frames(streamed.plan, streamed.trace) if streamed else {}
     better = better_on_one_device(problem, row.plan)
     advice = wording.slower_than(row.plan, better) if better else None
     files |= folder.save_report(hs.Comparison(problem, (row,)), models, advice, streamed)
-    files |= folder.save_frames(streamed.plan, streamed.trace) if streamed else {}
     is_learnt = setup.learn and row.valid
     if flags.as_json:
         if advice:
