@@ -26,6 +26,13 @@ def aligned_empty(shape: Shape, dtype: DTypeLike) -> Array:
     return spare[-address(spare) % ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
+def aligned_copy(values: Array, dtype: DTypeLike) -> Array:
+    """A vector that lies across two cache lines takes two loads."""
+    copied = aligned_empty(values.shape, dtype)
+    copied[...] = values
+    return copied
+
+
 def address(array: Any) -> int:
     """Of a numpy or a CuPy array's first element."""
     return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)

@@ -5,7 +5,7 @@ The result is made in bands of rows, so that what passes between the three steps
     levels ─ stage ─▶ words, padded ─ tiles ─▶ int32 sums ─ finish ─▶ levels, or floats
 
 A product of matrices is a convolution with a window of one pixel. A depthwise convolution sums so few terms that
-float32 holds them exactly, so it borrows the float kernel.
+float32 holds them exactly, so it borrows the float kernel, which reads the levels themselves.
 """
 
 import math
@@ -17,10 +17,12 @@ import numpy as np
 from hesched.backends.backend import Site
 from hesched.backends.native import NativeCall, chain
 from hesched.backends.numba import dots, integer_winograd, levels
-from hesched.backends.numba.channels_last import pixels, windows
+from hesched.backends.numba.channels_last import is_channels_last, pixels, windows
+from hesched.backends.numba.finishing import Finish, Finisher
 from hesched.backends.numba.layout import copy, fill
 from hesched.backends.numba.products import as_right, integer_panels, prepared, product, rows_of
-from hesched.backends.numba.sliding import weighted_sums
+from hesched.backends.numba.sliding import weighted_levels
+from hesched.backends.views import aligned_copy
 from hesched.graph.fixed_point import channel_axis_of_weights
 from hesched.graph.model import Array, Op
 from hesched.graph.ops.convolution import Axis, Window
@@ -108,9 +110,8 @@ class _Staging(NamedTuple):
 
 def _staging(x: Array, how: object, dtype: type) -> _Staging:
     if not isinstance(how, Quantization):
-        found, finding = levels.find_range(x, np.int16 if dtype is np.float32 else dtype)
-        padding = np.zeros((), dtype) if dtype is np.float32 else found.padding
-        return _Staging(lambda out, own: levels.quantize(out, own, found.terms), padding, found.terms, finding)
+        found, finding = levels.find_range(x, dtype)
+        return _Staging(lambda out, own: levels.quantize(out, own, found.terms), found.padding, found.terms, finding)
     is_byte = np.dtype(dtype).itemsize == 1
     offset = np.iinfo(dtype).min - np.iinfo(x.dtype).min if is_byte else -int(how.zero_point)
     zero = int(how.zero_point) + offset
@@ -119,55 +120,49 @@ def _staging(x: Array, how: object, dtype: type) -> _Staging:
     )
 
 
+_Summing = Callable[[Array, Array, Window], list[NativeCall | None]]
+"""From a band's sums, its rows of the input and its window."""
+
+
 def _in_bands(
     site: Site, out: Array, x: Array, filters: Array, residual: Array | None, window: Window
 ) -> NativeCall | None:
     """The arrays have the axes of a convolution, and ``out`` and ``residual`` are channels-last."""
-    op, way = site.op, algorithm(site.op)
+    op, way, channels = site.op, algorithm(site.op), len(filters)
     dot = None if way == DEPTHWISE else _dot(op)
-    staging = _staging(x, op.scheme.inputs[0], dot.left if dot else np.float32)
+    staging = _staging(x, op.scheme.inputs[0], dot.left if dot else np.uint8)
     if max(window.kernel) == 1 and not window.is_padded:  # The pixels between the strides count only for the range.
         x = x[:, :, *(slice(None, None, axis.stride) for axis in window)]
         window = Window(axis._replace(extent=axis.positions, stride=1) for axis in window)
-    finisher = levels.Finisher(op, _finish(op, filters, staging.terms))
-    channels, width = len(filters), -(-x.shape[1] // dot.per_word) * dot.per_word if dot else len(filters)
     least_pixels, side = {DEPTHWISE: (1, 1), WINOGRAD: (2 * _LEAST_BAND_PIXELS, 2)}.get(
         way or "", (_LEAST_BAND_PIXELS, 1)
     )
+    width = -(-x.shape[1] // dot.per_word) * dot.per_word if dot else channels
     bands = list(_bands(window, 4 * channels + staging.padding.itemsize * width, least_pixels, side))
-    if way == WINOGRAD:
-        summing = integer_winograd.summing(site, filters, bands[0][2])
+    own_windows = [own for _, _, own in bands]
+    if dot:
+        summing = _by_tiles(site, dot, filters, staging, own_windows, width)
     else:
-        summing = _tiles(site, dot, filters) if dot else _sliding(filters)
-
-    # Tiles read the padding, and the sliding kernel skips it.
-    extents = [own.padded if dot else own.extents for _, _, own in bands]
-    staged = site.scratch((1, max(each[0] for each in extents), *extents[0][1:], width), staging.padding.dtype)
-    sums = site.scratch((max(math.prod(own.positions) for _, _, own in bands), channels), np.float32)
-    calls = [staging.before]
+        summing = _by_sliding(site, x, filters, staging, own_windows)
+    sums = site.scratch(
+        (max(math.prod(own.positions) for own in own_windows), channels), np.int32 if dot else np.float32
+    )
+    finisher, calls = Finisher(op, _finish(op, filters, staging.terms, has_zeros=bool(dot))), [staging.before]
     for image in range(len(x)):
-        for (rows, kept, own), (height, *_) in zip(bands, extents, strict=True):
-            wide, band = np.moveaxis(staged[:, :height], -1, 1), np.s_[image : image + 1, :, rows]
-            source = x[image : image + 1, :, kept]
-            if dot:
-                inside = wide[:, : x.shape[1], *own.interior]
-            else:  # A channel with several filters is staged once for each.
-                inside, source = wide.reshape(x.shape[1], channels // x.shape[1], *wide.shape[2:]), source[0, :, None]
-            calls += [staging.convert(inside, source)] if inside.size else []
-            calls += _padding(wide, own, staging.padding) if dot else []
-            own_sums = sums[: math.prod(own.positions)]
-            calls.append(summing(own_sums, np.moveaxis(staged[:, :height].view(np.float32), -1, 1), own))
-            added = None if residual is None else pixels(residual[band])
-            calls.append(finisher(pixels(out[band]), own_sums.view(np.int32) if dot else own_sums, added))
+        for rows, kept, own in bands:
+            band, own_sums = np.s_[image : image + 1, :, rows], sums[: math.prod(own.positions)]
+            calls += summing(own_sums.view(np.float32), x[image : image + 1, :, kept], own)
+            calls.append(finisher(pixels(out[band]), own_sums, None if residual is None else pixels(residual[band])))
     return chain(calls)
 
 
-def _finish(op: Op, filters: Array, input_terms: Array) -> levels.Finish:
+def _finish(op: Op, filters: Array, input_terms: Array, has_zeros: bool) -> Finish:
+    """Sums that ``has_zeros`` are of the staged levels themselves, and not of their distances from zero."""
     left, right, *others = op.scheme.inputs
     assert isinstance(right, Quantization)
     unit = np.broadcast_to(right.scale * (left.scale if isinstance(left, Quantization) else 1), len(filters))
     bias = real_values(op.inputs[2].among({}), others[0]).ravel() if others else np.zeros(len(filters))
-    return levels.Finish(unit, bias, filters.reshape(len(filters), -1).sum(axis=1, dtype=np.int64), input_terms)
+    return Finish(unit, bias, has_zeros * filters.reshape(len(filters), -1).sum(axis=1, dtype=np.int64), input_terms)
 
 
 def _bands(window: Window, pixel_bytes: int, least_pixels: int, side: int) -> Iterator[tuple[slice, slice, Window]]:
@@ -191,10 +186,24 @@ def _padding(wide: Array, window: Window, zero: Array) -> Iterator[NativeCall | 
             yield copy(edge, zero) if zero.itemsize == 1 else fill(np.moveaxis(edge, 2, -1).view(np.float32), 0.0)
 
 
-_Summing = Callable[[Array, Array, Window], NativeCall | None]
+def _by_tiles(
+    site: Site, dot: dots.Dot, filters: Array, staging: _Staging, own_windows: list[Window], width: int
+) -> _Summing:
+    """Tiles read the padding, so it is staged too."""
+    is_winograd = algorithm(site.op) == WINOGRAD
+    of_words = integer_winograd.summing(site, filters, own_windows[0]) if is_winograd else _directly(site, dot, filters)
+    staged = site.scratch((1, *np.max([own.padded for own in own_windows], axis=0), width), dot.left)
+
+    def summing(sums: Array, x: Array, window: Window) -> list[NativeCall | None]:
+        rows = staged[:, : window.padded[0]]
+        wide, words = np.moveaxis(rows, -1, 1), np.moveaxis(rows.view(np.float32), -1, 1)
+        inside = staging.convert(wide[:, : x.shape[1], *window.interior], x) if x.size else None
+        return [inside, *_padding(wide, window, staging.padding), of_words(sums, words, window)]
+
+    return summing
 
 
-def _tiles(site: Site, dot: dots.Dot, filters: Array) -> _Summing:
+def _directly(site: Site, dot: dots.Dot, filters: Array) -> Callable[[Array, Array, Window], NativeCall | None]:
     axes = filters.ndim - 1
     panels = prepared(site.op.inputs[1], (dot.name, site.op), lambda: integer_panels(np.moveaxis(filters, 1, -1), dot))
     right = as_right(panels, (), axes)
@@ -205,10 +214,19 @@ def _tiles(site: Site, dot: dots.Dot, filters: Array) -> _Summing:
     return summing
 
 
-def _sliding(filters: Array) -> _Summing:
-    factors = np.ascontiguousarray(filters.reshape(len(filters), -1).T, np.float32)
+def _by_sliding(site: Site, whole: Array, filters: Array, staging: _Staging, own_windows: list[Window]) -> _Summing:
+    """It skips the padding, and reads the levels where they lie if it can."""
+    factors, channels = aligned_copy(filters.reshape(len(filters), -1).T, np.float32), whole.shape[1]
+    is_in_place = whole.itemsize == 1 and is_channels_last(whole) and channels == len(filters)
+    extents = np.max([own.extents for own in own_windows], axis=0)
+    staged = site.scratch((0 if is_in_place else 1, *extents, len(filters)), np.uint8)
 
-    def summing(sums: Array, x: Array, window: Window) -> NativeCall:
-        return weighted_sums(np.moveaxis(sums.reshape(1, *window.positions, -1), -1, 1), x, window, factors)
+    def summing(sums: Array, x: Array, window: Window) -> list[NativeCall | None]:
+        calls: list[NativeCall | None] = []
+        if not is_in_place:  # A channel with several filters is staged once for each.
+            source, x = x[0, :, None], np.moveaxis(staged[:, : window.extents[0]], -1, 1)
+            calls += [staging.convert(x.reshape(channels, -1, *x.shape[2:]), source)] if x.size else []
+        out = np.moveaxis(sums.reshape(1, *window.positions, -1), -1, 1)
+        return [*calls, weighted_levels(out, x, staging.terms[1:], window, factors)]
 
     return summing

@@ -1,4 +1,4 @@
-"""Element by element between levels, floats and sums. These are plain loops, which LLVM vectorises.
+"""Element by element between levels and floats. These are plain loops, which LLVM vectorises.
 
 TFLite's two roundings come to one: ``floor(x * factor + 1/2 ± nudge)``, with the sign of ``x``. In float64 that gives
 its very levels, and takes fewer instructions than 64-bit integers do.
@@ -23,8 +23,7 @@ from hesched.support.jit import inlined
 
 _SHIFT, _DEQUANTIZE, _QUANTIZE, _ADD, _ADD_FIXED, _RESCALE = range(6)
 _ROUNDER = np.float32(1.5 * 2**23)
-_SPAN = 1024
-"""Rows that follow each other are finished as one, of about so many elements."""
+_FEW = 5
 
 
 def shift(out: Array, x: Array, offset: int) -> NativeCall:
@@ -45,7 +44,7 @@ def rescale(op: Op, out: Array, x: Array, rule: Rescaling) -> NativeCall:
     """From the op's results in floats, by a rule with one unit."""
     (result,) = per_tensor([op.scheme.output])
     terms = 1 / rule.unit, rule.before, result.zero_point + rule.after, *level_range(op)
-    return _mapped(_RESCALE, out, x, x, np.array([*terms, *_as_one_rounding(rule.multiplier)], np.float64))
+    return _mapped(_RESCALE, out, x, x, np.array([*terms, *as_one_rounding(rule.multiplier)], np.float64))
 
 
 def add(op: Op, out: Array, a: Array, b: Array) -> NativeCall:
@@ -56,19 +55,22 @@ def add(op: Op, out: Array, a: Array, b: Array) -> NativeCall:
     if not is_fixed_point(op):
         factors = first.scale / result.scale, sign * second.scale / result.scale
         return _mapped(_ADD, out, a, b, np.array([*ends, *factors], np.float32))
-    terms = np.array([*ends, *np.ravel([_as_one_rounding(each) for each in add_multipliers(op)]), sign], np.float64)
+    terms = np.array([*ends, *np.ravel([as_one_rounding(each) for each in add_multipliers(op)]), sign], np.float64)
     terms[[5, 7]] *= 2**ADD_HEADROOM
     return _mapped(_ADD_FIXED, out, a, b, terms)
 
 
-def _as_one_rounding(multiplier: Multiplier) -> tuple[Array, Array]:
+def as_one_rounding(multiplier: Multiplier) -> tuple[Array, Array]:
     """The factor and the nudge."""
     fraction, left, right = multiplier
     return np.ldexp(fraction, left - right - 31), np.where(right > 0, np.ldexp(0.5, -right), 0.0)
 
 
 def _mapped(mode: int, out: Array, a: Array, b: Array, terms: Array) -> NativeCall:
-    return _mapper(mode, out.dtype.name, a.dtype.name, b.dtype.name)(out, a, b, loops(out, a, b), terms)
+    nest = starts, planes, rows, columns, row_steps, steps = loops(out, a, b)
+    if columns < min(rows, _FEW):  # An image's three channels would make a loop that costs more than its work.
+        nest = Loops(starts, planes, columns, rows, steps, row_steps)
+    return _mapper(mode, out.dtype.name, a.dtype.name, b.dtype.name)(out, a, b, nest, terms)
 
 
 @inlined
@@ -220,89 +222,3 @@ def _parameters(above: Vector, below: Vector, top: Any, lanes: Floats) -> tuple[
         high, low = np.maximum(high, lanes[lane]), np.maximum(low, lanes[LANES + lane])
     scale = np.float32(1) if high + low == 0 else (high + low) / top
     return scale, _level(low / scale, np.float32(0), np.float32(0), top)
-
-
-class Finish(NamedTuple):
-    """From a product's sums to its result. The arrays are by channel."""
-
-    unit: Array
-    """What a sum of 1 stands for, or would at a scale of 1 if the input's range is found in each run."""
-    bias: Array
-    """In real numbers."""
-    weight_sums: Array
-    """The sums hold these once for each level of the input's staged zero point."""
-    input_terms: Array
-    """The factor that ``unit`` lacks, and that zero point."""
-
-
-class Finisher:
-    """Makes the calls that finish a product, band by band."""
-
-    def __init__(self, op: Op, finish: Finish) -> None:
-        unit, bias, weight_sums, self._input_terms = finish
-        self._output, self._is_fixed = op.scheme.output, is_fixed_point(op)
-        counts = weight_sums
-        if not self._output:
-            factors, terms, ends = unit, bias, (0, *op.attrs.get("clip", (-np.inf, np.inf)))
-        else:
-            ends, counts = (self._output.zero_point, *level_range(op)), -int(self._input_terms[1]) * weight_sums
-            factors, terms = unit / self._output.scale, bias / self._output.scale
-            if self._is_fixed:
-                counts = counts + np.rint(bias / unit).astype(np.int64)
-                factors, terms = _as_one_rounding(Multiplier.of(factors))
-        self._ends, self._repeats = tuple(map(float, ends)), max(1, _SPAN // len(unit))
-        dtypes = np.int32, *[np.float64 if self._is_fixed else np.float32] * 2
-        by_channel = zip((counts, factors, terms), dtypes, strict=True)
-        self._tables = [np.tile(values, self._repeats).astype(dtype) for values, dtype in by_channel]
-
-    def __call__(self, out: Array, sums: Array, residual: Array | None = None) -> NativeCall:
-        """All are matrices with a column for each channel. ``sums`` is contiguous, and may be floats."""
-        added = out if residual is None else residual
-        pitches = [each.strides[0] // each.itemsize for each in (out, added)]
-        if len(out) == 1 or pitches == [out.shape[1]] * 2:
-            pitches = [self._repeats * out.shape[1]] * 2
-            extents = out.size, pitches[0], *pitches
-        else:
-            extents = out.size, out.shape[1], *pitches
-        kernel = _finishing(out.dtype.name, sums.dtype.name, self._is_fixed, residual is not None)
-        return kernel(out, sums, added, extents, *self._tables, self._ends, self._input_terms)
-
-
-@cache
-def _finishing(out_dtype: str, sum_dtype: str, is_fixed: bool, has_residual: bool) -> Callable[..., NativeCall]:
-    out_type, sum_type = np.dtype(out_dtype).type, np.dtype(sum_dtype).type
-    real, is_float = np.float64 if is_fixed else np.float32, out_type is np.float32
-
-    def finish(
-        out_bytes: Bytes,
-        sum_bytes: Bytes,
-        added_bytes: Bytes,
-        extents: tuple[int, int, int, int],
-        count_bytes: Bytes,
-        factor_bytes: Bytes,
-        term_bytes: Bytes,
-        ends: tuple[float, float, float],
-        input_terms: Floats,
-    ) -> None:
-        out, sums, added = typed(out_bytes, out_type), typed(sum_bytes, sum_type), typed(added_bytes, np.float32)
-        counts, factors, terms = typed(count_bytes, np.int32), typed(factor_bytes, real), typed(term_bytes, real)
-        zero_point, low, high = real(ends[0]), real(ends[1]), real(ends[2])
-        scale, input_zero = input_terms[0], np.int32(input_terms[1])
-        size, length, out_pitch, added_pitch = extents
-        for row in range((size + length - 1) // length):
-            i, j, k = row * out_pitch, row * length, row * added_pitch
-            for at in range(min(length, size - j)):
-                if is_float:
-                    total = np.int32(np.int32(sums[j + at]) - np.int32(input_zero * counts[at]))
-                    value = real(total) * (factors[at] * scale) + terms[at]
-                    value = value + added[k + at] if has_residual else value
-                    value = low if value < low else value
-                    out[i + at] = high if value > high else value
-                elif is_fixed:
-                    steps = _twice_rounded(real(np.int32(np.int32(sums[j + at]) + counts[at])), factors[at], terms[at])
-                    out[i + at] = np.int32(_clamped(steps + zero_point, low, high))
-                else:
-                    value = real(np.int32(np.int32(sums[j + at]) + counts[at])) * factors[at] + terms[at]
-                    out[i + at] = _level(value, zero_point, low, high)
-
-    return specialised(finish, f"{out_dtype}_{sum_dtype}_{is_fixed}_{has_residual}")

@@ -8,23 +8,23 @@ one column's channels.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hesched.backends.backend import Site
-from hesched.backends.native import Floats, Ints, NativeCall, chain, specialised
+from hesched.backends.native import Bytes, Floats, Ints, NativeCall, chain, specialised, typed
 from hesched.backends.numba.channels_last import padded, pixels
 from hesched.backends.numba.layout import copy, offsets
-from hesched.backends.numba.vector_math import clamp, load, load_four, store
-from hesched.backends.numba.vectors import LANES, Vector, load_all, maximum, multiply_add, splat
-from hesched.backends.views import steps
+from hesched.backends.numba.vector_math import clamp, load, store
+from hesched.backends.numba.vectors import LANES, Vector, load_bytes, maximum, multiply_add, splat
+from hesched.backends.views import aligned_copy, steps
 from hesched.graph.model import Array
 from hesched.graph.ops.convolution import Window
 from hesched.graph.ops.elementwise import NO_CLIP, Clip
 from hesched.support.jit import inlined
 
-_MAXIMUM, _MEAN, _WEIGHTED = range(3)
+_MAXIMUM, _MEAN, _WEIGHTED, _WEIGHTED_LEVELS = range(4)
 _AT_ONCE = 4
 _UNUSED = np.zeros(1, np.float32)
 
@@ -36,6 +36,13 @@ class _Pixels(NamedTuple):
     values: Floats
     channels: int
     pitch: int
+
+
+class _Input(NamedTuple):
+    values: Bytes
+    flip: int = 0
+    zero: Floats = _UNUSED
+    """Of levels: the bits that make them unsigned, and the level of zero once they are."""
 
 
 class _Terms(NamedTuple):
@@ -71,7 +78,7 @@ def depthwise(site: Site, x: Array, weights: Array, bias: Array | None, clip: Cl
     window, calls = site.op.attrs["window"], []
     by_tap = weights.reshape(len(weights), -1).T if weights.flags.c_contiguous else pixels(weights.swapaxes(0, 1))
     if site.op.inputs[1].is_constant and np.isfinite(weights).all():
-        factors = np.ascontiguousarray(by_tap)
+        factors = aligned_copy(by_tap, np.float32)
     else:  # Infinity times the padding's zero is NaN, so the padding must really be there.
         factors, (x, padding) = site.scratch(by_tap.shape), padded(site, x, window)
         window = Window(axis._replace(extent=axis.padded, before=0, after=0) for axis in window)
@@ -80,9 +87,9 @@ def depthwise(site: Site, x: Array, weights: Array, bias: Array | None, clip: Cl
     return chain([*calls, _sliding(_WEIGHTED, site.out, x, window, _Terms(factors, biases, clip))])
 
 
-def weighted_sums(out: Array, x: Array, window: Window, factors: Array) -> NativeCall:
-    """``factors`` are by tap and channel."""
-    return _sliding(_WEIGHTED, out, x, window, _Terms(factors, np.zeros(x.shape[1], np.float32)))
+def weighted_levels(out: Array, x: Array, zero: Array, window: Window, factors: Array) -> NativeCall:
+    """Sums in float32, of 8-bit levels. ``zero`` is counted from the lowest, and ``factors`` are by tap and channel."""
+    return _sliding(_WEIGHTED_LEVELS, out, x, window, _Terms(factors), 128 * (x.dtype == np.int8), zero)
 
 
 def pool(out: Array, x: Array, window: Window, factors: Array | None) -> NativeCall:
@@ -92,7 +99,7 @@ def pool(out: Array, x: Array, window: Window, factors: Array | None) -> NativeC
     return _sliding(_MEAN, out, x, window, _Terms(np.tile(factors.ravel(), len(x))))
 
 
-def _sliding(mode: int, out: Array, x: Array, window: Window, terms: _Terms) -> NativeCall:
+def _sliding(mode: int, out: Array, x: Array, window: Window, terms: _Terms, *as_levels: Any) -> NativeCall:
     (batch, _, *outer_steps, step), channels, across = steps(x), x.shape[1], window[-1]
     sources, is_inside = offsets([len(x)], [batch])[:, None], np.ones((len(x), 1), np.bool_)
     for axis, own in zip(window[:-1], outer_steps, strict=True):
@@ -115,7 +122,7 @@ def _sliding(mode: int, out: Array, x: Array, window: Window, terms: _Terms) -> 
         across.stride * step,
         across.dilation * step,
     )
-    return _KERNELS[mode](_Pixels(out, channels, steps(pixels(out))[0]), x, lines, columns, terms)
+    return _KERNELS[mode](_Pixels(out, channels, steps(pixels(out))[0]), _Input(x, *as_levels), lines, columns, terms)
 
 
 class _Taps(NamedTuple):
@@ -128,33 +135,46 @@ class _Taps(NamedTuple):
 
 
 @inlined
+def _read(mode: int, x: _Input, index: int, count: int) -> Vector:
+    if mode == _WEIGHTED_LEVELS:
+        return load_bytes(x.values, index, count, x.flip, x.zero[0])
+    return load(typed(x.values, np.float32), index, count)
+
+
+@inlined
+def _read_four(mode: int, x: _Input, first: int, step: int) -> _Four:
+    a, b = _read(mode, x, first, LANES), _read(mode, x, first + step, LANES)
+    return a, b, _read(mode, x, first + 2 * step, LANES), _read(mode, x, first + 3 * step, LANES)
+
+
+@inlined
 def _initial(mode: int, terms: _Terms, channel: int, count: int) -> Vector:
     return load(terms.bias, channel, count) if mode == _WEIGHTED else splat(-math.inf if mode == _MAXIMUM else 0.0)
 
 
 @inlined
 def _joined(mode: int, total: Vector, value: Vector, terms: _Terms, weight: int, count: int) -> Vector:
-    if mode == _WEIGHTED:
+    if mode >= _WEIGHTED:
         return multiply_add(value, load(terms.factors, weight, count), total)
     return total + value if mode == _MEAN else maximum(total, value)
 
 
 @inlined
 def _finish(mode: int, total: Vector, out: _Pixels, pixel: int, channel: int, terms: _Terms, count: int) -> None:
-    if mode != _MAXIMUM:
+    if mode in (_MEAN, _WEIGHTED):
         total = clamp(total, terms.clip) if mode == _WEIGHTED else total * splat(terms.factors[pixel])
     store(out.values, pixel * out.pitch + channel, count, total)
 
 
 @inlined
-def _one(mode: int, out: _Pixels, x: Floats, lines: _Lines, columns: _Columns, terms: _Terms, at: _Taps) -> None:
+def _one(mode: int, out: _Pixels, x: _Input, lines: _Lines, columns: _Columns, terms: _Terms, at: _Taps) -> None:
     count = out.channels - at.channel
     total = _initial(mode, terms, at.channel, count)
     for row in range(lines.firsts[at.line], lines.firsts[at.line + 1]):
         source = lines.sources[row] + columns.sources[at.column] + at.channel
         weight = lines.weights[row] + columns.weights[at.column] + at.channel
         for tap in range(columns.taps[at.column]):
-            value = load(x, source + tap * columns.dilation, count)
+            value = _read(mode, x, source + tap * columns.dilation, count)
             total = _joined(mode, total, value, terms, weight + tap * out.channels, count)
     _finish(mode, total, out, at.pixel, at.channel, terms, count)
 
@@ -171,7 +191,7 @@ def _tap(mode: int, sums: _Four, values: _Four, terms: _Terms, weight: int, lane
 
 @inlined
 def _four(
-    mode: int, out: _Pixels, x: Floats, lines: _Lines, columns: _Columns, terms: _Terms, at: _Taps, lanes: int
+    mode: int, out: _Pixels, x: _Input, lines: _Lines, columns: _Columns, terms: _Terms, at: _Taps, lanes: int
 ) -> None:
     """Four vectors of one pixel's channels or, where ``lanes`` is 0, one vector of each of four pixels."""
     step, dilation, channels, taps = lanes or columns.stride, columns.dilation, out.channels, columns.taps[at.column]
@@ -184,25 +204,33 @@ def _four(
     for row in range(lines.firsts[at.line], lines.firsts[at.line + 1]):
         source = lines.sources[row] + columns.sources[at.column] + at.channel
         weight = lines.weights[row] + columns.weights[at.column] + at.channel
-        if lanes == 0 and taps == 3:  # So short a loop would cost as much as its work.
-            sums = _tap(mode, sums, load_four(x, source, step), terms, weight, lanes)
-            sums = _tap(mode, sums, load_four(x, source + dilation, step), terms, weight + channels, lanes)
-            sums = _tap(mode, sums, load_four(x, source + 2 * dilation, step), terms, weight + 2 * channels, lanes)
+        if lanes == 0 and taps == 3 and step == dilation:  # So short a loop would cost as much as its work.
+            a, b, c, d = _read_four(mode, x, source, step)
+            e, f = _read(mode, x, source + 4 * step, LANES), _read(mode, x, source + 5 * step, LANES)
+            sums = _tap(mode, sums, (a, b, c, d), terms, weight, lanes)
+            sums = _tap(mode, sums, (b, c, d, e), terms, weight + channels, lanes)
+            sums = _tap(mode, sums, (c, d, e, f), terms, weight + 2 * channels, lanes)
+        elif lanes == 0 and taps == 3 and step == 2 * dilation:
+            a, b, c, d = _read_four(mode, x, source, step)
+            sums = _tap(mode, sums, (a, b, c, d), terms, weight, lanes)
+            sums = _tap(mode, sums, _read_four(mode, x, source + dilation, step), terms, weight + channels, lanes)
+            e = _read(mode, x, source + 4 * step, LANES)
+            sums = _tap(mode, sums, (b, c, d, e), terms, weight + 2 * channels, lanes)
         elif lanes == 0 and step == dilation:  # A pixel's next tap lies where its neighbour's did.
-            a, b, c = load_all(x, source), load_all(x, source + step), load_all(x, source + 2 * step)
+            a, b, c, _ = _read_four(mode, x, source, step)
             for tap in range(taps):
-                d = load_all(x, source + (tap + 3) * step)
+                d = _read(mode, x, source + (tap + 3) * step, LANES)
                 sums, a, b, c = _tap(mode, sums, (a, b, c, d), terms, weight + tap * channels, lanes), b, c, d
         else:
             for tap in range(taps):
-                values = load_four(x, source + tap * dilation, step)
+                values = _read_four(mode, x, source + tap * dilation, step)
                 sums = _tap(mode, sums, values, terms, weight + tap * channels, lanes)
     for n in range(_AT_ONCE):
         _finish(mode, sums[n], out, at.pixel + (0 if lanes else n), at.channel + n * lanes, terms, LANES)
 
 
 def _kernel_for(mode: int) -> Callable[..., NativeCall]:
-    def slide(out: _Pixels, x: Floats, lines: _Lines, columns: _Columns, terms: _Terms) -> None:
+    def slide(out: _Pixels, x: _Input, lines: _Lines, columns: _Columns, terms: _Terms) -> None:
         """A last group of pixels or channels overlaps the one before it, so that all are whole."""
         (begin, end), channels = columns.whole, out.channels
         for line in range(lines.total):
@@ -227,4 +255,4 @@ def _kernel_for(mode: int) -> Callable[..., NativeCall]:
     return specialised(slide, mode)
 
 
-_KERNELS = [_kernel_for(mode) for mode in (_MAXIMUM, _MEAN, _WEIGHTED)]
+_KERNELS = [_kernel_for(mode) for mode in (_MAXIMUM, _MEAN, _WEIGHTED, _WEIGHTED_LEVELS)]

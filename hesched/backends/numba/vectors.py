@@ -53,7 +53,8 @@ HALVINGS = LANES.bit_length() - 1
 
 Vector = Any
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
-POINTER = types.CPointer(types.float32)
+_BYTES = ir.VectorType(ir.IntType(8), LANES)
+POINTER, BYTE_POINTER = types.CPointer(types.float32), types.CPointer(types.uint8)
 _WORD = ir.IntType(32)
 
 
@@ -142,6 +143,24 @@ store_all = primitive(types.none, POINTER, types.int64, VECTOR)(emit_store)
 store_masked = primitive(types.none, POINTER, types.int64, types.int64, VECTOR)(emit_masked_store)
 if_less = primitive(VECTOR, VECTOR, VECTOR, VECTOR, VECTOR)(emit_if_less)
 multiply_add = primitive(VECTOR, VECTOR, VECTOR, VECTOR)(emit_multiply_add)
+
+
+@primitive(VECTOR, BYTE_POINTER, types.int64, types.int64, types.int32, types.float32)
+def load_bytes(builder: Any, pointer: Any, index: Any, count: Any, flip: Any, zero: Any) -> Any:
+    """Up to ``count`` bytes, with the bits of ``flip`` flipped, as their distances from ``zero``."""
+    where, mask = builder.bitcast(builder.gep(pointer, [index]), _BYTES.as_pointer()), _first(builder, count)
+    raw = emit_intrinsic(builder, f"masked.load.v{LANES}i8.p0", _BYTES, where, _WORD(1), mask, _BYTES(None))
+    # A byte in the low bits of the float 2 ** 23 adds its value to it.
+    bits = builder.xor(builder.zext(raw, _INTS), emit_splat(builder, builder.or_(flip, _WORD((127 + 23) << 23))))
+    return builder.fsub(builder.bitcast(bits, _FLOATS), emit_splat(builder, builder.fadd(zero, zero.type(2**23))))
+
+
+@primitive(types.none, BYTE_POINTER, types.int64, types.int64, VECTOR)
+def store_low_bytes(builder: Any, pointer: Any, index: Any, count: Any, vector: Any) -> None:
+    """The lowest byte of each of the first ``count`` lanes."""
+    low = builder.trunc(builder.bitcast(vector, _INTS), _BYTES)
+    where, mask = builder.bitcast(builder.gep(pointer, [index]), _BYTES.as_pointer()), _first(builder, count)
+    emit_intrinsic(builder, f"masked.store.v{LANES}i8.p0", ir.VoidType(), low, where, _WORD(1), mask)
 
 
 def _every_second(builder: Any, low: Any, high: Any, first: int) -> Any:
