@@ -18,7 +18,7 @@ from hesched.backends.numba import BACKEND, is_float32
 from hesched.backends.numba.dots import Dot
 from hesched.backends.numba.elementwise import MUL, SAME, SCALE_AND_SHIFT, apply
 from hesched.backends.numba.layout import copy, fill, offsets
-from hesched.backends.numba.tiles import TILE_COLUMNS, TILE_ROWS, strip_of
+from hesched.backends.numba.tiles import CACHE_LINE, TILE_COLUMNS, TILE_ROWS, strip_of
 from hesched.backends.numba.vectors import LANES, TARGET, moved
 from hesched.backends.views import aligned_empty, as_matrices, gemm_operands, merged_axes, steps
 from hesched.graph.model import Array, Shape, Tensor
@@ -30,8 +30,6 @@ _BLOCK_BYTES = 128 << 10
 _MOST_BLOCK_ROWS = 24 * TILE_ROWS
 _PANEL_BYTES = 128 << 10
 """A deeper product is summed in several passes."""
-_CACHE_LINE = 16
-"""In floats."""
 
 _IS_WIDE = TARGET.tile_vectors > 2
 
@@ -231,7 +229,7 @@ def product(
     for own in passes:
         bounds = np.array(clip if own is passes[-1] else NO_CLIP, np.float32)
         shortcut = stacked(out if residual is None else residual), residual is not None
-        extents = len(room), rows, columns, len(own.runs), _block_rows(own, rows)
+        extents = len(room), rows, columns, len(own.runs), _block_rows(own, rows), *_below(own)
         panels = right._replace(starts=right.starts + depth * right.row)
         calls.append(_product(dot)(extents, own, panels, stacked(biases, 1), *shortcut, bounds, stacked(out), room))
         depth, biases, residual = depth + len(own.runs) * own.run, no_bias, out
@@ -257,10 +255,19 @@ def _passes(left: Left, panel_row: int) -> Sequence[Left]:
 
 def _block_rows(left: Left, rows: int) -> int:
     """Blocks are of one size, and of whole tiles. Rows that overlap take no more room than the step between them."""
-    step = int(left.rows[1] - left.rows[0]) if rows > 1 else 1
-    length = max(1, min(len(left.runs) * left.run, step))
+    length = max(1, min(len(left.runs) * left.run, _row_step(left)))
     most = min(max(_BLOCK_BYTES // (4 * length), 9 * TILE_ROWS), _MOST_BLOCK_ROWS)
     return TILE_ROWS * math.ceil(rows / math.ceil(rows / most) / TILE_ROWS)
+
+
+def _below(left: Left) -> tuple[int, int]:
+    """How far it is from a row to the last run of the same row in the next tile, and a tile's height for each k."""
+    height = TILE_ROWS * _row_step(left)
+    return height + int(left.runs[-1]), min(math.ceil(height / (len(left.runs) * left.run)), CACHE_LINE)
+
+
+def _row_step(left: Left) -> int:
+    return int(left.rows[1] - left.rows[0]) if len(left.rows) > 1 else 1
 
 
 @cache
@@ -269,7 +276,7 @@ def _product(dot: Dot | None) -> Callable[..., NativeCall]:
     narrow_1, narrow_2, narrow_3 = (strip_of(TILE_ROWS, vectors, dot) for vectors in (1, 2, 3))
 
     def multiply(
-        extents: tuple[int, int, int, int, int],
+        extents: tuple[int, int, int, int, int, int, int],
         a: Left,
         b: Right,
         bias: _Stack,
@@ -279,7 +286,7 @@ def _product(dot: Dot | None) -> Callable[..., NativeCall]:
         out: _Stack,
         room: Ints,
     ) -> None:
-        matrices, rows, columns, runs, block = extents
+        matrices, rows, columns, runs, block, below, below_step = extents
         for top in range(0, rows, block):
             end = min(top + block, rows)
             tiles = (end - top + TILE_ROWS - 1) // TILE_ROWS
@@ -288,7 +295,7 @@ def _product(dot: Dot | None) -> Callable[..., NativeCall]:
             lowest = min(spare // 2, tiles)
             first_4 = max(end - lowest * (TILE_ROWS - 2), top)
             first_5 = max(first_4 - spare % 2 * (TILE_ROWS - 1), top)
-            share = min((TILE_COLUMNS + tiles - 1) // tiles, _CACHE_LINE)
+            share = min((TILE_COLUMNS + tiles - 1) // tiles, CACHE_LINE)
             for matrix in range(matrices):
                 for left in range(0, columns, TILE_COLUMNS):
                     panel = moved(b.values, b.starts[matrix] + left // TILE_COLUMNS * b.panel)
@@ -303,6 +310,8 @@ def _product(dot: Dot | None) -> Callable[..., NativeCall]:
                         b.row,
                         moved(panel, b.panel),
                         share,
+                        0 if left else below,  # The first panel leaves the rows in the cache for the others.
+                        0 if left else below_step,
                         moved(bias.values, bias.starts[matrix] + left),
                         moved(residual.values, residual.starts[matrix] + left),
                         residual.row,

@@ -14,6 +14,7 @@ numba cannot unroll over a tile's registers, so this is written as LLVM instruct
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import product
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -37,6 +38,8 @@ from hesched.backends.numba.vectors import (
 )
 
 TILE_ROWS, TILE_COLUMNS = TARGET.tile_rows, TARGET.tile_vectors * LANES
+CACHE_LINE = 16
+"""In floats."""
 
 _TABLE, _INT = types.CPointer(types.int64), types.int64
 _INDEX = ir.IntType(64)
@@ -60,6 +63,9 @@ class _Strip(NamedTuple):
     next_panel: Any = POINTER
     prefetch_step: Any = _INT
     """The tiles fetch the next panel between them, so many elements for each k."""
+    below: Any = _INT
+    below_step: Any = _INT
+    """Each also fetches what is new in the rows of the tile below, which starts so far from its own first row."""
     bias: Any = POINTER
     residual: Any = POINTER
     residual_row: Any = _INT
@@ -84,6 +90,7 @@ def strip_of(height: int, vectors: int, dot: Dot | None = None) -> Callable[...,
         with _loop(builder, strip.top, strip.end, height) as top:
             wanted = (builder.add(top, _INDEX(row)) for row in range(height))
             rows = [builder.select(builder.icmp_signed("<", row, last_row), row, last_row) for row in wanted]
+            _prefetch_results(builder, strip, rows, vectors)
             sums = _summed(builder, strip, rows, vectors, ahead, multiply_add)
             is_whole = builder.icmp_signed(">=", strip.columns, _INDEX(vectors * LANES))
             with builder.if_else(is_whole, likely=True) as (whole, ragged):
@@ -95,6 +102,20 @@ def strip_of(height: int, vectors: int, dot: Dot | None = None) -> Callable[...,
     return emit
 
 
+def _prefetch_results(builder: Any, strip: _Strip, rows: list[Any], vectors: int) -> None:
+    """Another core may hold these lines, and they can arrive while the sums are made."""
+
+    def lines(matrix: Any, pitch: Any) -> Iterator[Any]:
+        for row, column in product(rows, range(0, vectors * LANES, CACHE_LINE)):
+            yield builder.gep(matrix, [builder.add(builder.mul(row, pitch), _INDEX(column))])
+
+    for line in lines(strip.out, strip.out_row):
+        _prefetch(builder, line, is_written=True, level=1)
+    with builder.if_then(builder.icmp_signed("!=", strip.has_residual, _INDEX(0))):
+        for line in lines(strip.residual, strip.residual_row):
+            _prefetch(builder, line, level=1)
+
+
 def _summed(
     builder: Any, strip: _Strip, rows: list[Any], vectors: int, ahead: Any, multiply_add: Callable[..., Any]
 ) -> list[list[Any]]:
@@ -104,11 +125,13 @@ def _summed(
     sums = [[cgutils.alloca_once_value(builder, bias) for bias in biases] for _ in rows]
     firsts = [builder.gep(strip.a, [_entry(builder, strip.row_starts, row)]) for row in rows]
     panel = cgutils.alloca_once_value(builder, strip.panel)
+    below = cgutils.alloca_once_value(builder, builder.gep(firsts[0], [strip.below]))
     with _loop(builder, _INDEX(0), strip.runs) as run:
         start = _entry(builder, strip.run_starts, run)
         with _loop(builder, start, builder.add(start, strip.run)) as k:
             panel_row = _advanced(builder, panel, strip.panel_row)
             _prefetch(builder, _advanced(builder, ahead, strip.prefetch_step))
+            _prefetch(builder, _advanced(builder, below, strip.below_step))
             factors = [emit_load(builder, panel_row, column) for column in columns]
             for first, own in zip(firsts, sums, strict=True):
                 number = emit_splat(builder, _entry(builder, first, k))
@@ -157,10 +180,10 @@ def _advanced(builder: Any, variable: Any, step: Any) -> Any:
     return pointer
 
 
-def _prefetch(builder: Any, pointer: Any) -> None:
-    """Into the second-level cache. It never faults, so any address is safe."""
-    for_reading, second_level, of_data = map(ir.IntType(32), (0, 2, 1))
-    emit_intrinsic(builder, "prefetch.p0", ir.VoidType(), pointer, for_reading, second_level, of_data)
+def _prefetch(builder: Any, pointer: Any, is_written: bool = False, level: int = 2) -> None:
+    """Into the cache of that level. It never faults, so any address is safe."""
+    access, locality, of_data = map(ir.IntType(32), (int(is_written), 4 - level, 1))
+    emit_intrinsic(builder, "prefetch.p0", ir.VoidType(), pointer, access, locality, of_data)
 
 
 class _LoopIdentity(ir.MDValue):  # type: ignore[misc]

@@ -23,7 +23,7 @@ from hesched.backends.native import Floats, Ints, NativeCall, chain, native, whe
 from hesched.backends.numba.channels_last import pixels
 from hesched.backends.numba.layout import fill, offsets
 from hesched.backends.numba.products import as_right, empty_panels, panel_pairs, prepared, product, rows_of
-from hesched.backends.numba.tiles import TILE_ROWS
+from hesched.backends.numba.tiles import CACHE_LINE, TILE_ROWS
 from hesched.backends.numba.vector_math import clamp, load_four
 from hesched.backends.numba.vectors import LANES, Vector, load_all, maximum, multiply_add, splat, store_all
 from hesched.backends.views import address, steps
@@ -43,7 +43,6 @@ _LARGE_BLOCK = 9 * TILE_ROWS
 _LARGEST_RATIO = 400.0
 """Rounding adds at most 3e-6 of a tile's norm to a result, which up to this ratio is within validation's tolerance."""
 _SAMPLES = 255
-_CACHE_LINE = 16
 
 
 def winograd_tile(op: Op) -> int:
@@ -112,8 +111,8 @@ def _block(tiles: int, points: int, channels: int, filters: int) -> int:
 
 def by_point(site: Site, points: int, tiles: int, width: int) -> Array:
     """The points lie an odd number of cache lines apart, so that they do not compete for a few of the cache's sets."""
-    lines = math.ceil(tiles * width / _CACHE_LINE) | 1
-    return site.scratch((points, lines * _CACHE_LINE), np.float32)[:, : tiles * width].reshape(points, tiles, width)
+    lines = math.ceil(tiles * width / CACHE_LINE) | 1
+    return site.scratch((points, lines * CACHE_LINE), np.float32)[:, : tiles * width].reshape(points, tiles, width)
 
 
 def _places(x: Array, extents: tuple[int, ...], side: int, span: int, corner: list[int], outside: Array) -> Array:
