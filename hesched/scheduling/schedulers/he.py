@@ -13,6 +13,7 @@ from hesched.scheduling.listing.ranks import by_descending, mean_costs, mean_tra
 from hesched.scheduling.listing.room import Room
 from hesched.scheduling.model import NONE, Floats, Placement, Problem, upward_ranks
 from hesched.scheduling.scheduler import Scheduler, register
+from hesched.support.references import held
 
 
 @register("he")
@@ -31,6 +32,7 @@ class MeasuredCosts:
     def __init__(self, problem: Problem) -> None:
         items = problem.graph.items
         self.problem, self.schedule, self.rank = problem, PartialSchedule.empty(problem), _ranks(problem)
+        self._held = held(self.schedule)
         self.is_chain_op = chain_ops(problem.graph, items.read_item, items.read_task)
         self._room = Room.of(problem, self.schedule)
 
@@ -38,10 +40,10 @@ class MeasuredCosts:
         return list(by_descending(self.problem, self.rank).tolist())
 
     def best_device(self, task: int) -> int:
-        return self._room.admit(task) if self._room else soonest_device(self.schedule, task)
+        return self._room.admit(task) if self._room else soonest_device(self._held, task)
 
     def commit(self, task: int, device: int) -> None:
-        place_one(self.schedule, task, device, NONE)
+        place_one(self._held, task, device, NONE)
         if self._room:
             self._room.record(task)
 
