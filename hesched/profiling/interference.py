@@ -3,6 +3,9 @@
 An op's own time is taken with the machine to itself. In a parallel plan it pays more: for reading what another core
 wrote, for running beside other cores and sharing the memory's bandwidth with them, and for waking up after a long wait.
 Each cause is measured on a small graph that is made for the purpose, and is the same whatever the network.
+
+A slowdown compares the first core with itself. Another may be slower for reasons of its own: it is of another kind, or
+a stranger has its other hardware thread.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -167,7 +170,7 @@ def _streaming(cores: tuple[Device, ...], alone: Key, co_running: Key) -> Trial:
 
     def samples(run: RunRecord) -> Samples:
         yield alone, float(run.durations[0])
-        yield co_running, float(run.durations[1:].max())
+        yield co_running, float(run.durations[1])
 
     return Trial(_placed(build.build(), cores, core_of, "numpy"), samples)
 
@@ -207,7 +210,7 @@ def _co_running(cores: tuple[Device, ...], backend: str, alone: Key, co_running:
         """The first layers of each stretch find the caches in another state, and are left out."""
         took = run.durations[own].reshape(-1, 2 * _LAYERS)[:, _LAYERS:].sum(axis=1)
         yield alone, float(took[0])
-        yield co_running, float(took[1:].mean())
+        yield co_running, float(took[1])
 
     return Trial(program, samples)
 

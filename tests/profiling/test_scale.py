@@ -9,6 +9,7 @@ from hesched.profiling import interference, profiler
 from hesched.profiling.keys import Keys
 from hesched.profiling.scale import Scale
 from hesched.profiling.yardstick import Yardstick
+from hesched.runtime.model import RunRecord
 from hesched.runtime.timing import Round
 from tests.support.models import inception_block
 
@@ -145,3 +146,13 @@ def test_memory_bandwidth_is_measured_only_for_weights_that_no_cache_holds(graph
         hs.profile(each, three_lanes, db)
         rates.append(hs.build_problem(each, three_lanes, db).machine.interference.stream_rate)
     assert [rate > 0 for rate in rates] == [False, len({device.core for device in three_lanes.devices}) > 1, False]
+
+
+@pytest.mark.parametrize("subject", ["numba", "numpy", "streaming"])
+def test_a_slower_second_core_is_not_taken_for_interference(three_lanes, subject):
+    cores = tuple(replace(device, core=core) for core, device in enumerate(three_lanes.devices[:2]))
+    keys = {name: name for name in (f"{subject} alone", f"{subject} in company")}
+    (trial,) = interference.interference_trials(hs.Platform("big and little", cores), keys, keys)
+    took = np.array([1.0 + step.device.core for step in trial.program.steps])
+    samples = dict(trial.samples(RunRecord({}, took.sum(), np.zeros_like(took), took, {})))
+    assert samples[f"{subject} in company"] == samples[f"{subject} alone"]
