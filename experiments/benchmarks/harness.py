@@ -46,11 +46,16 @@ def medians_in_turns(timers: Mapping[Name, Callable[[], float]], turns: int) -> 
 
 def median_times(contenders: Mapping[str, Callable[[], object]]) -> dict[str, float]:
     """Each contender's median time in seconds, all of them timed in turns by one clock."""
-    entrants = [Entrant(lambda count, work=each: seconds(work), usable_cores()) for each in contenders.values()]
-    times, is_calm = side_by_side(in_turns(entrants, ROUNDS, is_published=True), ROUNDS)
+    return calm_medians({name: partial(seconds, work) for name, work in contenders.items()}, ROUNDS)
+
+
+def calm_medians(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Of the times that each returns, taken in turns. Disturbed runs are taken again, while patience lasts."""
+    entrants = [Entrant(lambda count, timer=each: timer(), usable_cores()) for each in timers.values()]
+    times, is_calm = side_by_side(in_turns(entrants, rounds, is_published=True), rounds)
     if not is_calm:
         print("  warning: something else kept using the cores while these were timed")
-    return dict(zip(contenders, map(statistics.median, times), strict=True))
+    return dict(zip(timers, map(statistics.median, times), strict=True))
 
 
 def validated(graph: hs.Graph, platform: hs.Platform, plans: Sequence[hs.Plan], **setup: int) -> list[hs.Validation]:

@@ -6,7 +6,6 @@ Every database starts empty, and every prediction is made before its plan first 
 """
 
 import argparse
-import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -14,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
-from harness import Target, judge, print_machine
+from harness import Target, calm_medians, judge, print_machine
 from production import Network, onnx_runtime
 from workloads import two_cores
 
@@ -25,7 +24,7 @@ from hesched.pipeline.streaming import timed_stream
 from hesched.scheduling.model.frames import FrameSource
 
 NETWORKS = "resnet50", "vgg19"
-ROUNDS, TURN_S, LEAST_FRAMES = 7, 0.6, 12
+ROUNDS, TURN_S, LEAST_FRAMES = 3, 0.3, 6
 PAIR, RATES, LOADS, SECONDS = ("squeezenet", "resnet50"), (3, 1), (0.5, 0.8, 1.2), 5
 
 Figures = dict[Target, float]
@@ -71,10 +70,14 @@ def side_by_side(sessions: dict[int, Callable[[Feeds], object]], feeds: Sequence
 
 
 def median_rates(turns: dict[str, Turn]) -> dict[str, float]:
-    """All take turns, so that a drift in the machine's speed favours none."""
-    frames = {name: max(round(turn(2) * TURN_S), LEAST_FRAMES) for name, turn in turns.items()}
-    rounds = [{name: turn(frames[name]) for name, turn in turns.items()} for _ in range(ROUNDS)]
-    return {name: statistics.median(each[name] for each in rounds) for name in turns}
+    """Only calm turns count, if there are enough. A pipeline has the pace of its slower core."""
+
+    def timer(turn: Turn) -> Callable[[], float]:
+        frames = max(round(turn(2) * TURN_S), LEAST_FRAMES)
+        return lambda: 1 / turn(frames)
+
+    periods = calm_medians({name: timer(turn) for name, turn in turns.items()}, ROUNDS)
+    return {name: 1 / period for name, period in periods.items()}
 
 
 def rates(options: argparse.Namespace) -> Figures:
