@@ -7,11 +7,14 @@ import pytest
 
 from hesched.backends import load_backend
 from hesched.backends.numba import dots
+from hesched.backends.numba.finishing import Finish, Finisher
 from hesched.backends.numba.integer_products import WINOGRAD
 from hesched.graph.building import make_op
+from hesched.graph.fixed_point import Multiplier
 from hesched.graph.interpreter import evaluate
 from hesched.graph.model import Op, Tensor
 from hesched.graph.quantization import Quantization, Scheme
+from hesched.graph.quantized_ops import level_range
 from tests.support.quantized_ops import FLOAT, assert_agrees, drawn_product, each_other_op, quantized_op, run
 
 QUADS = {
@@ -115,3 +118,23 @@ def test_a_dynamic_range_covers_the_pixels_that_a_stride_skips():
     )
     feeds["x0"][0, 0, 1, 1] = 99
     assert_agrees(op, feeds, "numba")
+
+
+@pytest.mark.parametrize("channels", [1, 7, 48, 301])
+@pytest.mark.parametrize("seed", range(4))
+def test_any_sum_is_rounded_as_tflites_integers_round_it(channels, seed):
+    """Powers of two make ties. The result lies inside a wider one, whose other levels must stay."""
+    random = np.random.default_rng(seed)
+    op, _ = quantized_op(random, "MatMul", [(1, 4), (4, channels)], [1], "fixed")
+    how, exponents = op.scheme.output, random.uniform(-31, 5, channels)
+    unit = float(how.scale) * 2.0 ** np.where(random.random(channels) < 0.5, exponents, np.round(exponents))
+    multiplier = Multiplier.of(unit / how.scale)
+    near = np.round(random.integers(-600, 600, (200, channels)) / 2 / (unit / how.scale))
+    far = random.integers(-(2**26), 2**26, (20, channels))
+    sums = np.clip([*near + random.integers(-1, 2, near.shape), *far], -(2**31), 2**31 - 1).astype(np.int32)
+    wide = np.full((len(sums), channels + seed), 77, op.output.dtype)
+    finish = Finish(unit, np.zeros(channels), np.zeros(channels, np.int64), np.array([1, 0], np.float32))
+    Finisher(op, finish)(wide[:, :channels], sums)()
+    expected = np.clip(multiplier.times(sums.astype(np.int64)) + how.zero_point, *level_range(op))
+    np.testing.assert_array_equal(wide[:, :channels], expected)
+    assert (wide[:, channels:] == 77).all()

@@ -117,7 +117,7 @@ def _to_floats(sum_dtype: str, has_residual: bool) -> Callable[..., NativeCall]:
             i, j, k = row * out_pitch, row * length, row * added_pitch
             for at in range(min(length, size - j)):
                 total = np.int32(np.int32(sums[j + at]) - np.int32(input_zero * counts[at]))
-                value = np.float32(total) * (factors[at] * scale) + terms[at]
+                value: Any = np.float32(total) * (factors[at] * scale) + terms[at]
                 value = value + added[k + at] if has_residual else value
                 value = low if value < low else value
                 out[i + at] = high if value > high else value

@@ -27,6 +27,7 @@ from hesched.experiment.config.settings import ConfigLike
 from hesched.experiment.results import load_results
 from hesched.files.archives import members_within
 from hesched.files.reading import opened, parse, read_json, require_version
+from hesched.scheduling.model.objectives import FIGURES
 from hesched.support import limits
 from hesched.support.errors import InputError, listing, located, require, warn
 
@@ -34,7 +35,6 @@ VERSION = 1
 MANIFEST_FILE, TIMINGS_FILE, ORIGINAL_FOLDER = "bundle.json", "timings.db", "original"
 
 _DECIDING_LIBRARIES = ("numpy", "numba", "ortools", "onnx")
-_FIGURES = ("makespan", "period", "tardiness", "energy")
 
 
 class Manifest(BaseModel):
@@ -56,7 +56,7 @@ class Unpacked(NamedTuple):
         assert self.original is not None
         if len(results) != len(self.original):
             return len(results)
-        tables = (table.reindex(columns=list(_FIGURES)) for table in (results, self.original))
+        tables = (table.reindex(columns=list(FIGURES.values())) for table in (results, self.original))
         ours, theirs = (table.apply(pd.to_numeric, errors="coerce") for table in tables)
         return int((~np.isclose(ours, theirs, rtol=1e-9, atol=0, equal_nan=True)).any(axis=1).sum())
 
