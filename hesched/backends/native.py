@@ -124,8 +124,7 @@ def native(function: Callable[..., int | None]) -> Callable[..., NativeCall]:
 
 
 def specialised(function: Callable[..., int | None], variant: object) -> Callable[..., NativeCall]:
-    """``native`` for one of several closures of a function. Each is compiled only if it is used."""
-    # Machine code is linked by name, so two that shared one could pass for each other when loaded from the cache.
+    """``native`` for one of several closures of a function. Each has a name, and is compiled only if it is used."""
     function.__name__ = function.__qualname__ = f"{function.__name__}_{variant}"
     return native(function)
 

@@ -1,11 +1,13 @@
 """How hesched compiles with numba: without the GIL, and cached on disk."""
 
+import secrets
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.bytecode import FunctionIdentity
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
@@ -18,6 +20,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _LEAN: list[object] = []
 """numba holds the compiled forms of ``lean`` functions only weakly."""
+
+# Machine code is linked by name, and numba tells closures of one name apart by counting its compilations. Two processes
+# count alike, so once both had filled the cache, an integer product could be linked to the float product's tiles.
+FunctionIdentity._unique_ids = iter(partial(secrets.randbits, 62), None)
 
 
 def require_compiler() -> None:
