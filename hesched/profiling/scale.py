@@ -12,6 +12,7 @@ Samples that came without this yardstick, or were disturbed, are used only where
 """
 
 import statistics
+from collections import Counter
 from functools import cache
 
 from hesched.exectime import Estimate, ExecTime, Key
@@ -58,8 +59,9 @@ class Scale:
     @property
     def jitter(self) -> float:
         """The share by which a run of the yardstick outlasts its ops' medians. It is stalls that hit any op rarely."""
-        ops = [self.seconds(key) if self.is_sound(key) else None for key in self._yardstick.op_keys]
-        usual = 0.0 if None in ops else sum(filter(None, ops))
+        ops = Counter(self._yardstick.op_keys)  # Like ops share a key, which then has the samples of them all.
+        is_sound = all(map(self.is_sound, ops))
+        usual = sum(count * (self.seconds(key) or 0.0) for key, count in ops.items()) if is_sound else 0.0
         return max(self.yardstick_s / usual - 1, 0.0) if self.yardstick_s and usual else 0.0
 
     def _usable(self, key: Key) -> list[Batch]:

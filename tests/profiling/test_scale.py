@@ -1,4 +1,6 @@
 from dataclasses import replace
+from functools import reduce
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -60,6 +62,16 @@ def test_jitter_is_what_the_ops_medians_leave_out_of_a_run(db, yardstick):
     assert Scale(db, yardstick).jitter == 0
     db.record({key: [1.0] * 5 for key in yardstick.op_keys} | {yardstick.key: [1.02 * len(yardstick.op_keys)] * 5})
     assert Scale(db, yardstick).jitter == pytest.approx(0.02)
+
+
+def test_jitter_reads_the_samples_that_like_ops_share_only_once(db, monkeypatch):
+    build = hs.GraphBuilder()
+    build.output(reduce(lambda x, _: build.op("Neg", x), range(40), build.input("x", (4,))))
+    yardstick = Yardstick(build.build(), hs.load_platform("single"))
+    db.record({key: [1.0] * 5 for key in yardstick.op_keys} | {yardstick.key: [44.0] * 5})
+    scale = Scale(db, yardstick)
+    monkeypatch.setattr(scale, "samples", reading := Mock(wraps=scale.samples))
+    assert (scale.jitter, reading.call_count) == (pytest.approx(0.1), 1)
 
 
 def test_what_the_yardstick_says_nothing_about_is_not_scaled(db, yardstick, op):
