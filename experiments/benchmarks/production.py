@@ -60,6 +60,15 @@ with hs.compile(graph) as model:
     packed = sum(form.nbytes for form in products._PREPARED.values())
     print(sum(model.arena_bytes.values()), packed, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
+_FIRST_DEMO = """
+from hesched.cli import main
+from hesched.support.compilation import timing_compilation
+with timing_compilation() as compilation:
+    try:
+        main(["demo"])
+    finally:
+        print(compilation.seconds)
+"""
 
 
 class Network:
@@ -173,16 +182,13 @@ def ops(networks: Sequence[Network]) -> Figures:
 
 
 def compiling(networks: Sequence[Network]) -> Figures:
-    """What a first demo takes, with no compiled code in the cache, beyond what a second takes on an empty database."""
+    """For how long a first demo is in the compiler. The rest of its time depends on how long it waits for calm."""
     with tempfile.TemporaryDirectory() as folder:
-        seconds = []
-        for run in ("first", "second"):
-            places = {"NUMBA_CACHE_DIR": f"{folder}/code", "XDG_DATA_HOME": f"{folder}/{run}"}
-            started, command = time.perf_counter(), [sys.executable, "-m", "hesched", "demo"]
-            subprocess.run(command, check=True, capture_output=True, cwd=folder, env=os.environ | places)
-            seconds.append(time.perf_counter() - started)
-    print(f"  the first demo takes {seconds[0]:.0f} s, and the second {seconds[1]:.0f} s")
-    return {Target("seconds to compile on a first demo", "<=", 60): seconds[0] - seconds[1]}
+        places = {"NUMBA_CACHE_DIR": f"{folder}/code", "XDG_DATA_HOME": f"{folder}/data"}
+        started, command = time.perf_counter(), [sys.executable, "-c", _FIRST_DEMO]
+        ended = subprocess.run(command, check=True, capture_output=True, cwd=folder, env=os.environ | places)
+    print(f"  the first demo takes {time.perf_counter() - started:.0f} s")
+    return {Target("seconds to compile on a first demo", "<=", 60): float(ended.stdout.split()[-1])}
 
 
 def dispatch(networks: Sequence[Network]) -> Figures:
