@@ -100,7 +100,7 @@ def _to_floats(sum_dtype: str, has_residual: bool) -> Callable[..., NativeCall]:
     sum_type = np.dtype(sum_dtype).type
 
     def finish(
-        out: Floats,
+        out_bytes: Bytes,
         sum_bytes: Bytes,
         added: Floats,
         extents: tuple[int, int, int, int],
@@ -108,7 +108,7 @@ def _to_floats(sum_dtype: str, has_residual: bool) -> Callable[..., NativeCall]:
         ends: tuple[float, float, float],
         input_terms: Floats,
     ) -> None:
-        sums, counts = typed(sum_bytes, sum_type), typed(tables.counts, np.int32)
+        out, sums, counts = typed(out_bytes, np.float32), typed(sum_bytes, sum_type), typed(tables.counts, np.int32)
         factors, terms = typed(tables.factors, np.float32), typed(tables.terms, np.float32)
         low, high = np.float32(ends[1]), np.float32(ends[2])
         scale, input_zero = input_terms[0], np.int32(input_terms[1])
@@ -117,7 +117,7 @@ def _to_floats(sum_dtype: str, has_residual: bool) -> Callable[..., NativeCall]:
             i, j, k = row * out_pitch, row * length, row * added_pitch
             for at in range(min(length, size - j)):
                 total = np.int32(np.int32(sums[j + at]) - np.int32(input_zero * counts[at]))
-                value: Any = np.float32(total) * (factors[at] * scale) + terms[at]
+                value = np.float32(total) * (factors[at] * scale) + terms[at]
                 value = value + added[k + at] if has_residual else value
                 value = low if value < low else value
                 out[i + at] = high if value > high else value
