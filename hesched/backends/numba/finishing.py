@@ -13,7 +13,7 @@ from numba import types
 
 from hesched.backends.native import Bytes, Floats, NativeCall, specialised, typed
 from hesched.backends.numba.levels import as_one_rounding
-from hesched.backends.numba.vector_math import load
+from hesched.backends.numba.vector_math import ROUNDER, load
 from hesched.backends.numba.vectors import (
     BYTE_POINTER,
     LANES,
@@ -33,8 +33,6 @@ _SPAN = 256
 """Rows that follow each other are finished as one, of about so many elements."""
 _BASE, _FRACTION_BITS = 256, 12
 """A float64 from 256 up to 512 has its whole part less 256 in the byte above the low 12 bits of its upper word."""
-_ROUNDER = 1.5 * 2**23
-"""Adding this to a float32 rounds it to a whole number, a half to the even side, which is then its low bits."""
 
 _WORD = ir.IntType(32)
 _WORDS, _SINGLES, _DOUBLES = (ir.VectorType(each, LANES) for each in (_WORD, ir.FloatType(), ir.DoubleType()))
@@ -161,7 +159,7 @@ def _once_rounded(builder: Any, x: Any, factors: Any, terms: Any, zero_point: An
     least, most = (each_lane(builder.fsub(end, zero_point)) for end in (low, high))
     steps = emit_if_less(builder, least, steps, steps, least)  # NaN becomes the least.
     steps = emit_if_less(builder, steps, most, steps, most)
-    whole = builder.bitcast(builder.fadd(steps, _SINGLES([_ROUNDER] * LANES)), _WORDS)
+    whole = builder.bitcast(builder.fadd(steps, _SINGLES([ROUNDER] * LANES)), _WORDS)
     return builder.add(whole, emit_splat(builder, builder.fptosi(zero_point, _WORD)))
 
 

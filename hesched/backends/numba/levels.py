@@ -13,7 +13,7 @@ import numpy as np
 
 from hesched.backends.native import Bytes, Floats, NativeCall, chain, native, specialised, typed
 from hesched.backends.numba.layout import Loops, copy, loops
-from hesched.backends.numba.vector_math import load
+from hesched.backends.numba.vector_math import ROUNDER, load
 from hesched.backends.numba.vectors import LANES, Vector, maximum, splat, store_all
 from hesched.graph.fixed_point import ADD_HEADROOM, Multiplier, Rescaling, add_multipliers, is_fixed_point, per_tensor
 from hesched.graph.model import Array, Op
@@ -22,7 +22,7 @@ from hesched.graph.quantized_ops import level_range
 from hesched.support.jit import inlined
 
 _SHIFT, _DEQUANTIZE, _QUANTIZE, _ADD, _ADD_FIXED, _RESCALE = range(6)
-_ROUNDER = np.float32(1.5 * 2**23)
+_ROUNDER = np.float32(ROUNDER)
 _FEW = 5
 
 

@@ -24,8 +24,8 @@ from hesched.backends.numba.vectors import (
 from hesched.graph.ops.elementwise import Clip
 from hesched.support.jit import inlined
 
-_ROUNDER = 1.5 * 2**23
-"""Adding this to a float32 rounds it to a whole number, which is then its low bits."""
+ROUNDER = 1.5 * 2**23
+"""Adding this to a float32 rounds it to a whole number, a half to the even side, which is then its low bits."""
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _EXP_SERIES = tuple(2 / math.factorial(power) for power in range(7, -1, -1))
@@ -95,8 +95,8 @@ def exp(x: Vector) -> Vector:
     """``2**n * exp(r)``, with ``r`` small enough for a short series. Results near or below 1e-38 become zero."""
     bounded = clamp(x, (-86.5, 89.0))
     # 126 is the exponent's bias less one, so that n = 128 still has an exponent; the series is doubled for that.
-    biased = multiply_add(bounded, splat(1 / math.log(2)), splat(_ROUNDER + 126))
-    n = biased - splat(_ROUNDER + 126)
+    biased = multiply_add(bounded, splat(1 / math.log(2)), splat(ROUNDER + 126))
+    n = biased - splat(ROUNDER + 126)
     r = multiply_add(n, splat(-_LN2_LOW), multiply_add(n, splat(-_LN2_HIGH), bounded))
     return if_less(x, splat(-86.5), splat(0.0), polynomial(_EXP_SERIES, r) * low_bits_as_exponent(biased))
 
